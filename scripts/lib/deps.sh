@@ -1,0 +1,115 @@
+# Installs what the scripts need. Sourced by them; every function is quick when there is nothing to do.
+# System packages come from apt, and everything else goes under build/deps.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+build=$root/build
+deps=$build/deps
+venv=$deps/venv
+
+say() { printf 'cushadow: %s\n' "$*" >&2; }
+die() { say "$@"; exit 1; }
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+  local log
+  log=$(mktemp)
+  "$@" >"$log" 2>&1 || { cat "$log" >&2; rm "$log"; die "failed: $*"; }
+  rm "$log"
+}
+
+need_platform() {
+  [[ $(uname -sm) == "Linux x86_64" ]] || die "only Linux x86-64 is supported, not $(uname -sm)"
+  command -v apt-get >/dev/null ||
+    die "these scripts need Debian or Ubuntu; docs/development.md shows how to build elsewhere"
+}
+
+need_packages() {
+  local package missing=() sudo=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID)); then
+    command -v sudo >/dev/null || die "please run as root: apt-get install ${missing[*]}"
+    sudo=(sudo)
+  fi
+  say "installing ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq >&2 || say "some package lists could not be updated"
+  quietly "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y --no-install-recommends "${missing[@]}"
+}
+
+need_wheels() {
+  if [[ ! -x $venv/bin/pip ]]; then
+    need_packages python3 python3-venv ca-certificates
+    quietly /usr/bin/python3 -m venv --clear "$venv"
+  fi
+  local wheel missing=()
+  for wheel; do grep -qsxF "$wheel" "$venv/installed" || missing+=("$wheel"); done
+  ((${#missing[@]})) || return 0
+  say "installing ${missing[*]}"
+  quietly "$venv/bin/pip" install "${missing[@]}"
+  printf '%s\n' "${missing[@]}" >>"$venv/installed"
+}
+
+# need_source PACKAGE: unpacks the distribution's source package into $deps/PACKAGE.
+# The distribution's static archives cannot go into a shared object, so we compile our own.
+need_source() {
+  [[ -d $deps/$1 ]] && return 0
+  say "fetching the source of $1"
+  local apt=$deps/apt
+  local options=(-o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt/cache"
+    -o "Dir::Etc::SourceList=$apt/sources.list" -o "Dir::Etc::SourceParts=$apt/none")
+  mkdir -p "$apt"/{lists/partial,cache,none}
+  if [[ ! -s $apt/sources.list ]]; then
+    local codename
+    codename=$(. /etc/os-release && echo "${UBUNTU_CODENAME:-$VERSION_CODENAME}")
+    # shellcheck disable=SC2016  # The fields are apt's own.
+    apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE) $(COMPONENT)' |
+      awk -v codename="$codename" '$2 == codename && $3 ~ /^(main|universe)$/ {print "deb-src", $0}' |
+      sort -u >"$apt/sources.list"
+    [[ -s $apt/sources.list ]] || die "apt has no source for $codename"
+  fi
+  # A third party's repository may have no sources; the next step tells whether that matters.
+  apt-get "${options[@]}" update >/dev/null 2>&1 || true
+  rm -rf "$apt/unpacked" && mkdir "$apt/unpacked"
+  (cd "$apt/unpacked" && quietly apt-get "${options[@]}" source --download-only "$1")
+  mkdir "$apt/unpacked/tree"
+  tar -xf "$apt/unpacked/$1"_*.orig.tar.?z -C "$apt/unpacked/tree" --strip-components=1
+  mv "$apt/unpacked/tree" "$deps/$1"
+}
+
+# Builds libunwind without its _Unwind_* functions, which would take over the program's exceptions.
+need_libunwind() {
+  [[ -f $deps/prefix/lib/libunwind.a ]] && return 0
+  need_source libunwind
+  say "building libunwind"
+  (
+    cd "$deps/libunwind" || exit
+    [[ -x configure ]] || { need_packages autoconf automake libtool && quietly autoreconf -i; }
+    quietly ./configure --prefix="$deps/prefix" --with-pic CFLAGS="-O2 -fcommon" \
+      --disable-{shared,cxx-exceptions,coredump,ptrace,setjmp,tests,documentation} \
+      --disable-{minidebuginfo,zlibdebuginfo,weak-backtrace}
+    quietly make -j"$(nproc)" install
+  )
+}
+
+# Sets $cuda to a CUDA 13 toolkit: the installed one, or else NVIDIA's wheels.
+need_cuda() {
+  if nvcc --version 2>/dev/null | grep -q 'release 13\.'; then
+    cuda=$(dirname "$(dirname "$(readlink -f "$(command -v nvcc)")")")
+    [[ -f $cuda/include/cuda.h ]] && return 0
+  fi
+  need_wheels nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88 \
+    nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85
+  cuda=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13)
+}
+
+# Sets $nvdisasm.
+need_nvdisasm() {
+  need_wheels nvidia-cuda-nvdisasm==13.2.86
+  nvdisasm=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13/bin/nvdisasm)
+}
+
+have_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU '; }

@@ -1,0 +1,33 @@
+# One library for each folder. Each may use only those listed before it.
+function(add_folder name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cc)
+  add_library(cushadow_${name} STATIC ${sources})
+  target_link_libraries(cushadow_${name} PUBLIC ${ARGN})
+endfunction()
+
+add_folder(base absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::statusor
+           absl::str_format absl::strings Threads::Threads ${CMAKE_DL_LIBS})
+add_folder(report cushadow_base absl::symbolize nlohmann_json::nlohmann_json ${UNWIND_LIBRARY})
+add_folder(shadow cushadow_report)
+add_folder(sass cushadow_base ${ZSTD_LIBRARY} ${LZ4_LIBRARY})
+add_folder(launch cushadow_sass cushadow_shadow)
+
+# libstdc++ is linked in and hidden, or it would shadow the program's own, newer one. libgcc_s stays
+# shared, since PyTorch's exceptions pass through our allocator hook.
+set(self_contained -static-libstdc++ LINKER:--gc-sections LINKER:--exclude-libs,ALL)
+
+file(GLOB preload_sources CONFIGURE_DEPENDS frameworks/*.cc interpose/*.cc)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/interpose/exports.map)
+add_library(cushadow_preload SHARED ${preload_sources})
+target_link_libraries(cushadow_preload PRIVATE cushadow_launch)
+target_link_options(cushadow_preload PRIVATE ${self_contained} LINKER:--version-script=${exports}
+                    LINKER:-z,defs LINKER:-z,nodelete)
+set_target_properties(cushadow_preload PROPERTIES OUTPUT_NAME cushadow LINK_DEPENDS ${exports}
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+add_executable(cushadow ${cli_sources})
+target_compile_definitions(cushadow PRIVATE CUSHADOW_VERSION="${PROJECT_VERSION}")
+target_link_libraries(cushadow PRIVATE cushadow_report)
+target_link_options(cushadow PRIVATE ${self_contained})
+set_target_properties(cushadow PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

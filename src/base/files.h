@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace cushadow {
+
+// Writes all of `text`, retrying after signals. A closed pipe is a failure, not a SIGPIPE.
+bool WriteAll(int descriptor, std::string_view text);
+
+// Appends with one write, so that lines from several processes do not interleave.
+absl::Status AppendToFile(const std::string& path, std::string_view text);
+
+absl::StatusOr<std::string> ReadFile(const std::string& path);
+
+}  // namespace cushadow

@@ -1,0 +1,43 @@
+// The options of `cushadow run` and of CUSHADOW_OPTIONS, which share one table.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace cushadow {
+
+inline constexpr int kFindingStatus = 1;
+inline constexpr int kUsageStatus = 2;
+inline constexpr const char* kOptionsVariable = "CUSHADOW_OPTIONS";
+
+struct Options {
+  std::string mode = "full";
+  std::string json;
+  uint32_t virtual_devices = 1;
+  bool keep_going = false;
+  bool full_stacks = false;
+  uint32_t redzone = 32;
+  bool debug_slow_path = false;
+
+  // Whether the option is a switch, which needs no value. Names take '-' or '_'.
+  static bool IsSwitch(std::string_view name);
+  static absl::Status CheckName(std::string_view name);
+  static std::string Help();
+
+  absl::Status Set(std::string_view name, std::string_view value);
+
+  // Applies `key=value:key=value`. A value that holds ':' goes in single or double quotes,
+  // within which that quote is written twice.
+  absl::Status Parse(std::string_view text);
+
+  // The options that differ from their defaults, in the form that Parse reads.
+  std::string Serialize() const;
+};
+
+// This process's options, from the environment. Bad ones end it with kUsageStatus.
+const Options& ProcessOptions();
+
+}  // namespace cushadow

@@ -1,0 +1,82 @@
+#include "cli/child.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+
+namespace cushadow::cli {
+namespace {
+
+constexpr std::array kForwarded = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+
+int WaitForwarding(pid_t child, const sigset_t& signals) {
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    siginfo_t signal{};
+    if (sigwaitinfo(&signals, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
+    // The terminal signals its whole foreground group, so the child has had Ctrl-C already.
+    const bool from_keyboard = signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP;
+    if (!from_keyboard) kill(child, signal.si_signo);
+  }
+  return status;
+}
+
+}  // namespace
+
+absl::StatusOr<int> RunChild(std::vector<std::string> command) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+
+  sigset_t signals;
+  sigset_t previous_mask;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGCHLD);
+  for (const int number : kForwarded) sigaddset(&signals, number);
+  sigprocmask(SIG_BLOCK, &signals, &previous_mask);
+  const sighandler_t previous_handler = signal(SIGCHLD, SIG_DFL);
+
+  std::array<int, 2> failure{};  // A pipe that carries errno if exec fails.
+  const pid_t child = pipe2(failure.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  int error = child < 0 ? errno : 0;
+  if (child == 0) {
+    signal(SIGCHLD, previous_handler);
+    sigprocmask(SIG_SETMASK, &previous_mask, nullptr);
+    execvp(arguments.front(), arguments.data());
+    error = errno;
+    _exit(write(failure[1], &error, sizeof error) > 0 ? 0 : 1);
+  }
+  int status = 0;
+  if (child > 0) {
+    close(failure[1]);
+    if (read(failure[0], &error, sizeof error) <= 0) error = 0;
+    close(failure[0]);
+    status = WaitForwarding(child, signals);
+  }
+  if (error == 0) return status;
+  return absl::NotFoundError(absl::StrCat("cannot run '", command.front(), "': ", strerror(error)));
+}
+
+void ExitLike(int wait_status) {
+  if (WIFEXITED(wait_status)) exit(WEXITSTATUS(wait_status));
+  const int number = WTERMSIG(wait_status);
+  const rlimit no_core{};  // Ours would replace the child's.
+  setrlimit(RLIMIT_CORE, &no_core);
+  signal(number, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, number);
+  sigprocmask(SIG_UNBLOCK, &only, nullptr);
+  raise(number);
+  exit(128 + number);
+}
+
+}  // namespace cushadow::cli

@@ -1,0 +1,70 @@
+#include "cli/command_line.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+
+namespace cushadow::cli {
+namespace {
+
+bool IsHelp(std::string_view word) { return word == "--help" || word == "-h"; }
+
+absl::Status ParseRun(std::span<const std::string> words, CommandLine& parsed) {
+  size_t next = 0;
+  while (next < words.size() && words[next].starts_with('-')) {
+    std::string_view word = words[next++];
+    if (word == "--") break;
+    if (IsHelp(word)) return absl::OkStatus();
+    const size_t equals = word.find('=');
+    const std::string_view flag = word.substr(0, equals);
+    const std::string_view name = flag.substr(flag.starts_with("--") ? 2 : 0);
+    if (!Options::CheckName(name).ok()) {
+      return absl::InvalidArgumentError(absl::StrCat("unknown option '", flag, "'"));
+    }
+    std::string_view value;
+    if (equals != std::string_view::npos) {
+      value = word.substr(equals + 1);
+    } else if (Options::IsSwitch(name)) {
+      value = "1";
+    } else if (next < words.size() && !words[next].starts_with("--")) {
+      value = words[next++];
+    }
+    CUSHADOW_RETURN_IF_ERROR(parsed.options.Set(name, value));
+  }
+  if (next == words.size()) return absl::InvalidArgumentError("run needs a command after '--'");
+  parsed.action = CommandLine::Action::kRun;
+  parsed.command.assign(words.begin() + static_cast<ptrdiff_t>(next), words.end());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> arguments,
+                                             const Options& inherited) {
+  if (arguments.empty()) return absl::InvalidArgumentError("missing command");
+  const std::string& first = arguments.front();
+  CommandLine parsed{.options = inherited};
+  if (first == "--version") {
+    parsed.action = CommandLine::Action::kVersion;
+  } else if (first == "run") {
+    CUSHADOW_RETURN_IF_ERROR(ParseRun(arguments.subspan(1), parsed));
+  } else if (!IsHelp(first) && first != "help") {
+    return absl::InvalidArgumentError(
+        absl::StrCat("unknown ", first.starts_with('-') ? "option" : "command", " '", first, "'"));
+  }
+  return parsed;
+}
+
+std::string Usage() {
+  return absl::StrCat(
+      "cushadow checks the memory accesses of an unmodified CUDA program.\n\n"
+      "Usage:\n"
+      "  cushadow run [OPTIONS] -- COMMAND...\n"
+      "  CUSHADOW_OPTIONS=key=value:key=value LD_PRELOAD=libcushadow.so COMMAND...\n"
+      "  cushadow --help | --version\n\n"
+      "Options:\n",
+      Options::Help(),
+      "\nExit status: 1 for a finding in any process; 2 for a usage error, or a successful run\n"
+      "that never used CUDA; otherwise the command's own.\n");
+}
+
+}  // namespace cushadow::cli

@@ -1,0 +1,87 @@
+#include "interpose/lifetime.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "base/options.h"
+#include "frameworks/torch_allocator.h"
+#include "frameworks/torch_autograd.h"
+#include "launch/guarded.h"
+#include "launch/monitor.h"
+
+namespace cushadow::interpose {
+namespace {
+
+using launch::Monitor;
+
+// Whoever sends SIGTERM does not expect to wait.
+constexpr std::chrono::seconds kSignalLimit{2};
+
+constinit std::atomic<bool> exiting{false};
+
+// Registered after the driver's own exit handlers, so it runs while the driver still works.
+void SettleAtExit() {
+  exiting = true;
+  if (Monitor* monitor = Monitor::Running()) launch::Guarded([&] { monitor->SettleAll(Monitor::kExitLimit); });
+}
+
+// Registered before main, so it runs after all of the program's handlers and destructors.
+void FinishAtExit(int status, void* /*unused*/) {
+  Monitor* monitor = Monitor::Running();
+  bool findings = false;
+  if (monitor != nullptr) launch::Guarded([&] { findings = monitor->Finish(); });
+  // glibc goes on with the remaining handlers, and uses the new status.
+  if (findings && status != kFindingStatus) exit(kFindingStatus);
+}
+
+bool FinishAbruptly(std::chrono::milliseconds limit) {
+  Monitor* monitor = Monitor::Running();
+  return monitor != nullptr && monitor->FinishFromAnywhere(limit);
+}
+
+void FinishAtQuickExit() {
+  if (FinishAbruptly(Monitor::kExitLimit)) launch::ExitNow(kFindingStatus);
+}
+
+void FinishAtSignal(int number) {
+  FinishAbruptly(kSignalLimit);
+  signal(number, SIG_DFL);
+  raise(number);
+}
+
+// Only where the signal would have ended the process anyway.
+void CatchTermination() {
+  struct sigaction action {};
+  if (sigaction(SIGTERM, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) return;
+  action.sa_handler = FinishAtSignal;
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+[[gnu::constructor]] void Load() {
+  ProcessOptions();  // Bad options are refused before the program starts.
+  on_exit(FinishAtExit, nullptr);
+}
+
+[[noreturn]] void Leave(int status) { launch::ExitNow(FinishAbruptly(Monitor::kExitLimit) ? kFindingStatus : status); }
+
+}  // namespace
+
+void NoteCudaInUse() {
+  frameworks::HookTorchAllocator();
+  if (!Monitor::Start()) return;
+  frameworks::StartNotingForwardStacks();
+  atexit(SettleAtExit);
+  at_quick_exit(FinishAtQuickExit);
+  CatchTermination();
+}
+
+bool Exiting() { return exiting; }
+
+}  // namespace cushadow::interpose
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-*): these replace libc's.
+extern "C" [[gnu::visibility("default")]] void _exit(int status) { cushadow::interpose::Leave(status); }
+extern "C" [[gnu::visibility("default")]] void _Exit(int status) noexcept { cushadow::interpose::Leave(status); }
+// NOLINTEND(bugprone-reserved-identifier, readability-*)

@@ -1,0 +1,31 @@
+#include "interpose/module_hooks.h"
+
+#include "base/files.h"
+#include "sass/image.h"
+
+namespace cushadow::interpose {
+
+void TrackImage(void* handle, bool is_library, const void* image, bool borrowed) {
+  launch::AllKernels().AddModule(handle, std::make_shared<launch::Module>(handle, is_library, sass::MeasureImage(image), borrowed));
+}
+
+// If the file has gone already, the module has no image, and its kernels are listed as unchecked.
+void TrackImageFile(void* handle, bool is_library, const char* path) {
+  launch::AllKernels().AddModule(handle, std::make_shared<launch::Module>(handle, is_library, ReadFile(path).value_or(""), false));
+}
+
+bool PromisesToKeepImage(const CUlibraryOption* options, void* const* values, unsigned count) {
+  for (unsigned i = 0; i < count; ++i) {
+    if (options[i] == CU_LIBRARY_BINARY_IS_PRESERVED) return values[i] != nullptr;
+  }
+  return false;
+}
+
+void TrackExposedVariable(void* module, const CUdeviceptr* address, const size_t* bytes) {
+  if (address == nullptr) return;
+  const std::shared_ptr<launch::Module> owner = launch::AllKernels().FindModule(module);
+  if (owner) owner->NoteVariableExposed();
+  launch::TrackVariable(owner.get(), *address, *bytes);
+}
+
+}  // namespace cushadow::interpose

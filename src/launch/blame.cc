@@ -1,0 +1,107 @@
+#include "launch/blame.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "launch/bounds.h"
+#include "report/symbols.h"
+#include "shadow/verdict.h"
+
+namespace cushadow::launch {
+namespace {
+
+// The values that a site's address may derive from.
+struct Suspects {
+  std::vector<uint64_t> values;
+  std::vector<std::optional<uint32_t>> offsets;  // In the parameters; none for a variable.
+  bool certain = false;
+
+  void AddWord(const LaunchRecord& launch, uint32_t offset) {
+    std::memcpy(&values.emplace_back(), launch.parameters.data() + offset, sizeof(uint64_t));
+    offsets.emplace_back(offset);
+  }
+};
+
+Suspects SuspectsOf(const abi::Post& post, const LaunchRecord& launch, const sass::TwinLayout::Class& each) {
+  const sass::TwinLayout& layout = launch.twin->layout();
+  const uint32_t ranges = (post.descriptor & abi::kRangesOffsetMask) - layout.parameter_base;
+  Suspects suspects;
+  if (each.indexed_root && layout.mirror_offset) {
+    const uint32_t picked = (ranges - *layout.mirror_offset) / 2;
+    if (picked < layout.original_bytes) suspects.AddWord(launch, picked);
+    suspects.certain = true;
+  } else {
+    abi::Bounds first{};
+    std::memcpy(&first, launch.parameters.data() + each.ranges_offset, sizeof first);
+    suspects.certain = first != abi::kSearchMap;
+  }
+  for (const sass::RootId id : each.lineage.added) {
+    const sass::Root& root = layout.roots[id];
+    if (root.kind == sass::Root::Kind::kParameter) {
+      suspects.AddWord(launch, root.place);
+    } else if (root.kind == sass::Root::Kind::kVariable) {
+      suspects.values.push_back(launch.twin->variable_roots()[id]);
+      suspects.offsets.emplace_back();
+    } else if (root.kind == sass::Root::Kind::kIndexed && id != each.indexed_root) {
+      for (uint32_t offset = 0; offset < layout.original_bytes; offset += 8) suspects.AddWord(launch, offset);
+    }
+  }
+  return suspects;
+}
+
+std::optional<report::Argument> ArgumentAt(const sass::TwinLayout& layout, uint32_t offset) {
+  for (uint32_t index = 0; index < layout.parameters.size(); ++index) {
+    const sass::Parameter& parameter = layout.parameters[index];
+    const uint32_t member = offset - parameter.offset;
+    if (member >= parameter.bytes || parameter.bytes < sizeof(uint64_t)) continue;
+    return report::Argument{index, parameter.bytes > sizeof(uint64_t) ? std::optional(member) : std::nullopt};
+  }
+  return std::nullopt;
+}
+
+// What the descriptor alone says about the access.
+report::Access AccessOf(const abi::Post& post, int device) {
+  const uint32_t mask = post.descriptor >> abi::kAlignmentMaskShift & 15;
+  const uint32_t unread = (post.descriptor & abi::kZeroFill) != 0 ? post.address & mask : 0;
+  return {.operation = (post.descriptor & abi::kWrites) != 0 ? report::Operation::kWrite : report::Operation::kRead,
+          .address = post.address - unread,
+          .bytes = mask + 1 - unread,
+          .device = device,
+          .block = post.block,
+          .thread = post.thread};
+}
+
+}  // namespace
+
+report::Finding Blame(const abi::Post& post, int device, const std::optional<LaunchRecord>& launch) {
+  report::Finding finding{.kernel = "(launched too long ago to be known)", .access = AccessOf(post, device)};
+  Suspects suspects;
+  if (launch) {
+    const sass::TwinLayout& layout = launch->twin->layout();
+    finding.kernel = report::Demangle(launch->twin->name());
+    finding.launched_at = launch->launched_at;
+    finding.forward_at = launch->forward_at;
+    const auto site = std::ranges::find(layout.sites, post.site, &sass::TwinLayout::SlowSite::return_offset);
+    if (site != layout.sites.end()) {
+      finding.access.instruction_offset = site->original_offset;
+      if (site->access.kind == sass::GlobalAccess::Kind::kAtomic) finding.access.operation = report::Operation::kAtomic;
+      suspects = SuspectsOf(post, *launch, layout.classes[site->class_index]);
+    }
+  }
+  const shadow::AllocationMap::View map(shadow::Allocations());
+  const uint64_t alignment_mask = post.descriptor >> abi::kAlignmentMaskShift & 15;
+  const shadow::Verdict verdict = shadow::Judge(map, {.address = finding.access.address,
+                                                      .misaligned = (finding.access.address & alignment_mask) != 0,
+                                                      .roots = suspects.values,
+                                                      .certain = suspects.certain,
+                                                      .epoch = launch ? launch->epoch : map.epoch()});
+  finding.kind = verdict.kind;
+  finding.allocation = verdict.allocation;
+  finding.neighbour = verdict.neighbour;
+  if (launch && verdict.root) {
+    if (const auto offset = suspects.offsets[*verdict.root]) finding.argument = ArgumentAt(launch->twin->layout(), *offset);
+  }
+  return finding;
+}
+
+}  // namespace cushadow::launch

@@ -1,0 +1,135 @@
+#include "launch/context.h"
+
+#include "base/per_process.h"
+#include "base/status.h"
+#include "base/threads.h"
+#include "launch/driver.h"
+#include "shadow/allocation_map.h"
+
+namespace cushadow::launch {
+namespace {
+
+template <class T>
+absl::StatusOr<CUdeviceptr> MapForDevice(std::span<T> memory) {
+  const CUresult result = CUSHADOW_DRIVER(cuMemHostRegister)(
+      memory.data(), memory.size_bytes(), CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+  if (result != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
+    CUSHADOW_RETURN_IF_ERROR(DriverStatus(result, "pin cushadow's memory"));
+  }
+  CUdeviceptr address = 0;
+  CUSHADOW_RETURN_IF_ERROR(DriverStatus(CUSHADOW_DRIVER(cuMemHostGetDevicePointer)(&address, memory.data(), 0),
+                                        "map cushadow's memory"));
+  return address;
+}
+
+}  // namespace
+
+Context::Context(CUcontext handle) : handle_(handle) {
+  const ScopedContext scope(handle);
+  int major = 0;
+  int minor = 0;
+  if (CUSHADOW_DRIVER(cuCtxGetDevice)(&device_) != CUDA_SUCCESS) return;
+  CUSHADOW_DRIVER(cuDeviceGetAttribute)(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device_);
+  CUSHADOW_DRIVER(cuDeviceGetAttribute)(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device_);
+  architecture_ = major * 10 + minor;
+}
+
+absl::Status Context::MapHostMemory() {
+  CUSHADOW_ASSIGN_OR_RETURN(header_.map, MapForDevice(shadow::AllocationTreeMemory()));
+  CUSHADOW_ASSIGN_OR_RETURN(header_.mailbox, MapForDevice(mailbox_.memory()));
+  return absl::OkStatus();
+}
+
+absl::Status Context::AllocateDevicePage() {
+  CUdeviceptr page = 0;
+  CUstream stream = nullptr;  // Our own: the null stream would wait for the program's work.
+  CUresult result = CUSHADOW_DRIVER(cuMemAlloc)(&page, sizeof(abi::DevicePage));
+  if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING);
+  if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuMemsetD8Async)(page, 0, sizeof(abi::DevicePage), stream);
+  if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuStreamSynchronize)(stream);
+  if (stream != nullptr) CUSHADOW_DRIVER(cuStreamDestroy)(stream);
+  if (result == CUDA_SUCCESS) {
+    header_.device_page = page;
+  } else if (page != 0) {
+    CUSHADOW_DRIVER(cuMemFree)(page);
+  }
+  return DriverStatus(result, "allocate cushadow's memory");
+}
+
+absl::Status Context::Prepare() {
+  const std::lock_guard lock(mutex_);
+  // The map is pinned once for all contexts, and the end of the one that did so unpins it.
+  const uint64_t removed = AllContexts().removed();
+  if (mapped_after_ == removed) return absl::OkStatus();
+  const ScopedContext scope(handle_);
+  if (header_.device_page == 0) CUSHADOW_RETURN_IF_ERROR(AllocateDevicePage());
+  CUSHADOW_RETURN_IF_ERROR(MapHostMemory());
+  mapped_after_ = removed;
+  return absl::OkStatus();
+}
+
+abi::LaunchHeader Context::Header() {
+  const std::lock_guard lock(mutex_);
+  return header_;
+}
+
+bool Context::WaitIdle(std::chrono::milliseconds limit, bool insist) {
+  std::shared_future<void> idle;
+  {
+    const std::lock_guard lock(mutex_);
+    const bool unmet = idle_.valid() && idle_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+    if (unmet && !insist) return false;
+    // The driver's wait has no time limit, so another thread does it.
+    std::packaged_task<void()> wait([handle = handle_] {
+      const ScopedContext scope(handle);
+      CUSHADOW_DRIVER(cuCtxSynchronize)();
+    });
+    idle = idle_ = wait.get_future().share();
+    StartQuietThread(std::move(wait));
+  }
+  return idle.wait_for(limit) == std::future_status::ready;
+}
+
+bool Context::Settle(std::chrono::milliseconds limit) {
+  if (!unsettled_.exchange(false) || WaitIdle(limit, true)) return true;
+  unsettled_ = true;
+  return false;
+}
+
+std::shared_ptr<Context> Contexts::Current() {
+  CUcontext handle = nullptr;
+  CUSHADOW_DRIVER(cuCtxGetCurrent)(&handle);
+  return Get(handle);
+}
+
+std::shared_ptr<Context> Contexts::Find(CUcontext handle) {
+  const std::lock_guard lock(mutex_);
+  const auto known = contexts_.find(handle);
+  return known == contexts_.end() ? nullptr : known->second;
+}
+
+std::shared_ptr<Context> Contexts::Get(CUcontext handle) {
+  if (std::shared_ptr<Context> known = Find(handle); known || handle == nullptr) return known;
+  auto fresh = std::make_shared<Context>(handle);
+  if (fresh->architecture() == 0) return nullptr;  // The handle of a context that has ended.
+  const std::lock_guard lock(mutex_);
+  return contexts_.try_emplace(handle, std::move(fresh)).first->second;
+}
+
+std::vector<std::shared_ptr<Context>> Contexts::All() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<Context>> all;
+  all.reserve(contexts_.size());
+  for (const auto& [handle, context] : contexts_) all.push_back(context);
+  return all;
+}
+
+void Contexts::Remove(CUcontext handle) {
+  const std::lock_guard lock(mutex_);
+  if (const auto gone = contexts_.extract(handle)) gone.mapped()->MarkDestroyed();
+  ++removed_;
+}
+
+Contexts& AllContexts() { return PerProcess<Contexts>(); }
+
+}  // namespace cushadow::launch

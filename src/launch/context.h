@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "launch/mailbox.h"
+#include "sass/twin_abi.h"
+
+namespace cushadow::launch {
+
+// What twins need in one CUDA context. Thread-safe.
+class Context {
+ public:
+  explicit Context(CUcontext handle);
+
+  CUcontext handle() const { return handle_; }
+  int device() const { return device_; }
+  int architecture() const { return architecture_; }  // 90 for sm_90.
+  Mailbox& mailbox() { return mailbox_; }
+
+  // Allocates and maps the memory that twins share with us, if that is still to be done.
+  absl::Status Prepare();
+
+  // After Prepare: a header with this context's addresses.
+  abi::LaunchHeader Header();
+
+  // Whether all work submitted so far finished in time. While an earlier wait is still unmet,
+  // `insist` decides between waiting again and failing at once.
+  bool WaitIdle(std::chrono::milliseconds limit, bool insist);
+
+  void NoteTwinLaunch() { unsettled_.store(true, std::memory_order_relaxed); }
+  // Waits for the twins that may still be running.
+  bool Settle(std::chrono::milliseconds limit);
+
+  void MarkDestroyed() { destroyed_ = true; }
+  bool destroyed() const { return destroyed_; }
+
+ private:
+  absl::Status MapHostMemory();
+  absl::Status AllocateDevicePage();
+
+  const CUcontext handle_;
+  int device_ = 0;
+  int architecture_ = 0;
+  Mailbox mailbox_;
+  std::atomic<bool> unsettled_{false};
+  std::atomic<bool> destroyed_{false};
+
+  std::mutex mutex_;
+  abi::LaunchHeader header_{};
+  uint64_t mapped_after_ = UINT64_MAX;  // How many contexts had ended by then.
+  std::shared_future<void> idle_;
+};
+
+// The contexts that the program has used. Thread-safe.
+class Contexts {
+ public:
+  // Null if there is none.
+  std::shared_ptr<Context> Current();
+  std::shared_ptr<Context> Get(CUcontext handle);
+  std::shared_ptr<Context> Find(CUcontext handle);
+  std::vector<std::shared_ptr<Context>> All();
+
+  // After the driver has destroyed it.
+  void Remove(CUcontext handle);
+  uint64_t removed() const { return removed_; }
+
+  // Waiting for a whole context would invalidate any capture in it.
+  void NoteCapture(int change) { captures_ += change; }
+  bool capturing() const { return captures_ > 0; }
+
+ private:
+  std::mutex mutex_;
+  absl::flat_hash_map<CUcontext, std::shared_ptr<Context>> contexts_;
+  std::atomic<uint64_t> removed_{0};
+  std::atomic<int> captures_{0};
+};
+
+Contexts& AllContexts();
+
+}  // namespace cushadow::launch

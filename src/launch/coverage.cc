@@ -1,0 +1,35 @@
+#include "launch/coverage.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "report/symbols.h"
+
+namespace cushadow::launch {
+
+void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason, uint64_t launches) noexcept {
+  try {
+    const std::lock_guard lock(mutex_);
+    unchecked_[kernel][reason] += launches;
+  } catch (const std::exception&) {
+    MarkIncomplete();
+  }
+}
+
+report::Summary Coverage::Summarize() {
+  const std::lock_guard lock(mutex_);
+  const uint64_t checked = checked_;
+  report::Summary summary{.launches = checked, .checked_launches = checked, .incomplete = incomplete_};
+  for (const auto& [kernel, reasons] : unchecked_) {
+    for (const auto& [reason, launches] : reasons) {
+      summary.unchecked.push_back({report::Demangle(kernel), reason, launches});
+      summary.launches += launches;
+    }
+  }
+  std::ranges::sort(summary.unchecked, [](const auto& a, const auto& b) {
+    return std::tie(b.launches, a.kernel, a.reason) < std::tie(a.launches, b.kernel, b.reason);
+  });
+  return summary;
+}
+
+}  // namespace cushadow::launch

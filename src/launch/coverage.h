@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "report/finding.h"
+
+namespace cushadow::launch {
+
+// Counts the launches that were checked, and the others with their reasons. Thread-safe.
+class Coverage {
+ public:
+  // A negative number takes back launches that turned out not to be checked.
+  void CountChecked(int launches) { checked_.fetch_add(launches, std::memory_order_relaxed); }
+  void CountUnchecked(std::string_view kernel, std::string_view reason, uint64_t launches = 1) noexcept;
+
+  // Something went wrong that the counts do not show.
+  void MarkIncomplete() { incomplete_ = true; }
+
+  report::Summary Summarize();
+
+ private:
+  std::atomic<int64_t> checked_{0};
+  std::atomic<bool> incomplete_{false};
+  std::mutex mutex_;
+  // By kernel, then by reason.
+  absl::flat_hash_map<std::string, absl::flat_hash_map<std::string, uint64_t>> unchecked_;
+};
+
+}  // namespace cushadow::launch

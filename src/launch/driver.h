@@ -1,0 +1,72 @@
+// Calls the real driver, past our own exports.
+#pragma once
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace cushadow::launch {
+
+// glibc's dlsym, which ours replaces.
+void* RealDlsym(void* handle, const char* name);
+void* RealDlsymAddress();
+
+// Null if the driver lacks the symbol, or is not loaded and `load` is false. Leaves no dlerror.
+void* DriverSymbol(const char* name, bool load);
+
+template <size_t Size>
+struct SymbolName {
+  // NOLINTNEXTLINE(google-explicit-constructor, *-avoid-c-arrays): made from a literal.
+  constexpr SymbolName(const char (&literal)[Size]) { std::copy_n(literal, Size, text.begin()); }
+
+  std::array<char, Size> text{};
+};
+
+template <SymbolName Name, class Function>
+struct DriverFunction;
+
+template <SymbolName Name, class... Arguments>
+struct DriverFunction<Name, CUresult(Arguments...)> {
+  static constexpr std::string_view kName = Name.text.data();
+  // In these variants, the null stream is the calling thread's own.
+  static constexpr bool kPerThread = kName.ends_with("_ptsz") || kName.ends_with("_ptds");
+
+  static void* Address(bool load) {
+    static constinit std::atomic<void*> cached{nullptr};
+    void* address = cached.load(std::memory_order_relaxed);
+    if (address == nullptr) cached = address = DriverSymbol(Name.text.data(), load);
+    return address;
+  }
+
+  CUresult operator()(Arguments... arguments) const {
+    const auto function = reinterpret_cast<CUresult (*)(Arguments...)>(Address(true));
+    return function != nullptr ? function(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
+  }
+};
+
+// `name` is an entry point of cuda.h, whose macros add its version.
+#define CUSHADOW_STRING(name) #name
+#define CUSHADOW_DRIVER(name) (::cushadow::launch::DriverFunction<CUSHADOW_STRING(name), decltype(::name)>{})
+
+// `what` completes "the driver refused to ...".
+absl::Status DriverStatus(CUresult result, std::string_view what);
+
+// Makes a context current for a while, and keeps our calls from upsetting another thread's capture.
+class ScopedContext {
+ public:
+  explicit ScopedContext(CUcontext context);
+  ScopedContext(const ScopedContext&) = delete;
+  ScopedContext& operator=(const ScopedContext&) = delete;
+  ~ScopedContext();
+
+ private:
+  bool pushed_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+}  // namespace cushadow::launch

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "launch/context.h"
+#include "launch/module.h"
+#include "launch/twin.h"
+
+namespace cushadow::launch {
+
+// One of the program's kernels, under however many handles, and its twins. Thread-safe.
+class Kernel {
+ public:
+  // `module` is null if we never saw it loaded.
+  Kernel(std::shared_ptr<Module> module, std::string name) : module_(std::move(module)), name_(std::move(name)) {}
+
+  const std::string& name() const { return name_; }
+
+  // The twin for a launch of `handle` on `stream`, ready to run. Built at the first launch.
+  absl::StatusOr<std::shared_ptr<Twin>> ReadyTwin(CUfunction handle, const std::shared_ptr<Context>& context,
+                                                  CUstream stream);
+
+  // The cache preference is passed along because, unlike attributes, it cannot be read back.
+  void NoteAttributesChanged(std::optional<CUfunc_cache> cache);
+  void UnloadTwins();
+
+ private:
+  std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Known(const std::shared_ptr<Context>& context);
+  absl::StatusOr<std::shared_ptr<Twin>> TwinIn(const std::shared_ptr<Context>& context);
+
+  const std::shared_ptr<Module> module_;
+  const std::string name_;
+
+  std::mutex mutex_;
+  std::vector<std::pair<std::shared_ptr<Context>, absl::StatusOr<std::shared_ptr<Twin>>>> twins_;
+  uint64_t attributes_version_ = 1;
+  std::optional<CUfunc_cache> cache_;
+};
+
+// Which image and name each of the driver's handles stands for. A module's handle may be a
+// CUmodule or a CUlibrary, and a kernel's a CUfunction or a CUkernel. Thread-safe.
+class Kernels {
+ public:
+  void AddModule(void* handle, std::shared_ptr<Module> module);
+  void AddModuleAlias(void* handle, void* library);
+  std::shared_ptr<Module> FindModule(void* handle);
+
+  // Before the driver unloads it. Its twins go too, if `unload_twins`.
+  void RemoveModule(void* handle, bool unload_twins);
+
+  void AddKernel(void* handle, void* module, const std::string& name);
+  void AddKernelAlias(void* handle, void* kernel);
+
+  // Never null: an unknown handle gives a kernel without a module.
+  std::shared_ptr<Kernel> Get(void* handle);
+
+ private:
+  struct Loaded {
+    std::shared_ptr<Module> module;
+    absl::flat_hash_map<std::string, std::shared_ptr<Kernel>> kernels;
+    std::vector<void*> aliases;
+    std::vector<void*> kernel_handles;
+  };
+  struct Handle {
+    std::shared_ptr<Kernel> kernel;
+    std::shared_ptr<Loaded> owner;
+  };
+
+  void Bind(void* handle, Handle meaning);
+  std::shared_ptr<Kernel> Find(void* handle);
+
+  std::mutex mutex_;
+  absl::flat_hash_map<void*, std::shared_ptr<Loaded>> modules_;
+  absl::flat_hash_map<void*, Handle> kernels_;
+};
+
+Kernels& AllKernels();
+
+}  // namespace cushadow::launch

@@ -1,0 +1,148 @@
+#include "launch/launcher.h"
+
+#include <cstring>
+
+#include "absl/container/inlined_vector.h"
+#include "base/status.h"
+#include "launch/bounds.h"
+#include "launch/driver.h"
+#include "launch/kernels.h"
+#include "launch/monitor.h"
+
+namespace cushadow::launch {
+namespace {
+
+// A twin's parameters, in one buffer and as the list of pointers that the driver takes.
+class Parameters {
+ public:
+  explicit Parameters(const sass::TwinLayout& layout) : layout_(layout), bytes_(layout.total_bytes) {
+    for (const sass::Parameter& parameter : layout.parameters) pointers_.push_back(&bytes_[parameter.offset]);
+    pointers_.push_back(&bytes_[layout.header_offset]);
+  }
+
+  std::span<std::byte> bytes() { return {bytes_.data(), bytes_.size()}; }
+  void** pointers() { return pointers_.data(); }
+
+  absl::Status Take(const LaunchRequest& request) {
+    if (layout_.parameters.empty()) return absl::OkStatus();
+    if ((request.arguments == nullptr) == (request.extra == nullptr)) return Malformed();
+    if (request.extra != nullptr) return TakePacked(request.extra);
+    for (size_t i = 0; i < layout_.parameters.size(); ++i) {
+      if (request.arguments[i] == nullptr) return Malformed();
+      std::memcpy(pointers_[i], request.arguments[i], layout_.parameters[i].bytes);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static absl::Status Malformed() { return absl::InvalidArgumentError("its arguments are in an unknown form"); }
+
+  absl::Status TakePacked(void** extra) {
+    const void* buffer = nullptr;
+    const size_t* size = nullptr;
+    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+      if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) {
+        buffer = extra[1];
+      } else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) {
+        size = static_cast<const size_t*>(extra[1]);
+      } else {
+        return Malformed();
+      }
+    }
+    if (buffer == nullptr || size == nullptr) return Malformed();
+    std::memcpy(bytes_.data(), buffer, std::min<size_t>(*size, layout_.original_bytes));
+    return absl::OkStatus();
+  }
+
+  const sass::TwinLayout& layout_;
+  absl::InlinedVector<std::byte, 4096> bytes_;
+  absl::InlinedVector<void*, 48> pointers_;
+};
+
+std::shared_ptr<Context> ContextOf(CUstream stream) {
+  CUcontext handle = nullptr;
+  if (stream != nullptr && CUSHADOW_DRIVER(cuStreamGetCtx)(stream, &handle) == CUDA_SUCCESS) {
+    return AllContexts().Get(handle);
+  }
+  return AllContexts().Current();
+}
+
+// Gives the twin its bounds and a place in the history.
+absl::Status Bind(const LaunchRequest& request, const std::shared_ptr<Twin>& twin, Context& context,
+                  Parameters& parameters) {
+  const sass::TwinLayout& layout = twin->layout();
+  LaunchRecord record{.twin = twin,
+                      .launched_at = report::CaptureStack(report::NativeDepth::kDeep),
+                      .forward_at = request.forward_at};
+  abi::LaunchHeader header = context.Header();
+  {
+    shadow::AllocationMap::View map(shadow::Allocations());
+    const bool searches = FillBounds(layout, twin->variable_roots(), map, parameters.bytes());
+    if (searches && Twin::DeviceHeapInUse()) {
+      return absl::UnimplementedError("it may use memory from malloc in a kernel");
+    }
+    if (searches || layout.mirror_offset) {
+      const std::optional<abi::MapSnapshot> snapshot = map.Snapshot();
+      if (!snapshot) return absl::ResourceExhaustedError("there were too many live allocations");
+      header.snapshot = *snapshot;
+    }
+    record.epoch = map.epoch();
+  }
+  header.launch = TheMonitor().history().Add(std::move(record), parameters.bytes().first(layout.slots_offset));
+  std::memcpy(&parameters.bytes()[layout.header_offset], &header, sizeof header);
+  return absl::OkStatus();
+}
+
+// Returns whether it launched a twin. If not, the kernel needs none.
+absl::StatusOr<bool> LaunchTwin(Kernel& kernel, const LaunchRequest& request, Submit submit) {
+  const std::shared_ptr<Context> context = ContextOf(request.stream);
+  if (!context) return absl::FailedPreconditionError("its context is unknown");
+  CUSHADOW_ASSIGN_OR_RETURN(const auto twin, kernel.ReadyTwin(request.function, context, request.stream));
+  if (twin->function() == nullptr) return false;
+  Parameters parameters(twin->layout());
+  CUSHADOW_RETURN_IF_ERROR(parameters.Take(request));
+  CUSHADOW_RETURN_IF_ERROR(Bind(request, twin, *context, parameters));
+  // Counted first: the monitor may end the process before the driver has returned.
+  Coverage& coverage = TheMonitor().coverage();
+  coverage.CountChecked(1);
+  const CUresult result = submit(twin->function(), parameters.pointers(), nullptr);
+  context->NoteTwinLaunch();
+  if (result == CUDA_SUCCESS) return true;
+  coverage.CountChecked(-1);
+  return DriverStatus(result, "launch its twin");
+}
+
+}  // namespace
+
+bool IsCapturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return AllContexts().capturing() && (CUSHADOW_DRIVER(cuStreamIsCapturing)(stream, &status) != CUDA_SUCCESS ||
+                                       status != CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+CUresult Launch(const LaunchRequest& request, Submit submit) {
+  const auto original = [&] { return submit(request.function, request.arguments, request.extra); };
+  // A captured kernel is counted when its graph is launched.
+  if (IsCapturing(request.stream)) return original();
+  std::shared_ptr<Kernel> kernel;
+  absl::StatusOr<bool> launched = false;
+  try {
+    kernel = AllKernels().Get(request.function);
+    launched = LaunchTwin(*kernel, request, submit);
+    if (launched.ok() && *launched) return CUDA_SUCCESS;
+  } catch (const std::exception& error) {
+    launched = absl::InternalError(error.what());
+  }
+  // If the twin was refused for a fault of the program's, this gives the program its own error.
+  const CUresult result = original();
+  if (result != CUDA_SUCCESS) return result;
+  Coverage& coverage = TheMonitor().coverage();
+  if (launched.ok()) {
+    coverage.CountChecked(1);
+  } else {
+    coverage.CountUnchecked(kernel ? kernel->name() : "(unnamed)", launched.status().message());
+  }
+  return result;
+}
+
+}  // namespace cushadow::launch

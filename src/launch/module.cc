@@ -1,0 +1,114 @@
+#include "launch/module.h"
+
+#include <deque>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "base/per_process.h"
+#include "base/status.h"
+#include "launch/driver.h"
+#include "shadow/allocation_map.h"
+
+namespace cushadow::launch {
+namespace {
+
+// Kernels of one module tend to be launched for the first time close together.
+class RecentCubins {
+ public:
+  void Keep(std::shared_ptr<const sass::Cubin> cubin) {
+    constexpr size_t kMaxBytes = 128 << 20;
+    bytes_ += cubin->bytes().size();
+    cubins_.push_back(std::move(cubin));
+    for (; bytes_ > kMaxBytes && cubins_.size() > 1; cubins_.pop_front()) bytes_ -= cubins_.front()->bytes().size();
+  }
+
+ private:
+  std::deque<std::shared_ptr<const sass::Cubin>> cubins_;
+  size_t bytes_ = 0;
+};
+
+absl::StatusOr<std::string> CompilePtx(std::string ptx) {
+  CUlinkState link = nullptr;
+  CUresult result = CUSHADOW_DRIVER(cuLinkCreate)(0, nullptr, nullptr, &link);
+  CUSHADOW_RETURN_IF_ERROR(DriverStatus(result, "compile its PTX"));
+  const absl::Cleanup destroy = [&] { CUSHADOW_DRIVER(cuLinkDestroy)(link); };
+  void* cubin = nullptr;
+  size_t bytes = 0;
+  result = CUSHADOW_DRIVER(cuLinkAddData)(link, CU_JIT_INPUT_PTX, ptx.data(), std::strlen(ptx.c_str()) + 1,
+                                          "twin", 0, nullptr, nullptr);
+  if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuLinkComplete)(link, &cubin, &bytes);
+  CUSHADOW_RETURN_IF_ERROR(DriverStatus(result, "compile its PTX"));
+  return std::string(static_cast<const char*>(cubin), bytes);
+}
+
+}  // namespace
+
+Module::Module(void* handle, bool is_library, std::string_view image, bool borrowed)
+    : handle_(handle), is_library_(is_library), copy_(borrowed ? "" : image), image_(borrowed ? image : copy_) {}
+
+absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::Open(const sass::ImageEntry& entry) {
+  std::weak_ptr<const sass::Cubin>& cached = cubins_[entry.payload.data()];
+  if (std::shared_ptr<const sass::Cubin> cubin = cached.lock()) return cubin;
+  const bool ptx = entry.kind == sass::ImageEntry::Kind::kPtx;
+  CUSHADOW_ASSIGN_OR_RETURN(std::string bytes, sass::Unpack(entry));
+  if (ptx) {
+    CUSHADOW_ASSIGN_OR_RETURN(bytes, CompilePtx(std::move(bytes)));
+  }
+  CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<const sass::Cubin> cubin, sass::Cubin::Parse(std::move(bytes)));
+  if (ptx) {
+    compiled_.push_back(cubin);
+  } else {
+    PerProcess<RecentCubins>().Keep(cubin);
+  }
+  cached = cubin;
+  return cubin;
+}
+
+absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::CubinOf(std::string_view kernel, const Context& context) {
+  absl::Status failure = absl::NotFoundError(absl::StrCat("its module has no code for sm_", context.architecture()));
+  for (const sass::ImageEntry& entry : sass::EntriesFor(image_, context.architecture())) {
+    auto cubin = Open(entry);
+    if (cubin.ok() && (*cubin)->FindKernel(kernel)) return cubin;
+    failure = cubin.ok() ? absl::NotFoundError("it is not in its module's cubin") : cubin.status();
+  }
+  return failure;
+}
+
+uint64_t Module::Locate(const std::string& name) {
+  CUdeviceptr address = 0;
+  size_t bytes = 0;
+  auto* library = static_cast<CUlibrary>(handle_);
+  CUresult result =
+      is_library_ ? CUSHADOW_DRIVER(cuLibraryGetGlobal)(&address, &bytes, library, name.c_str())
+                  : CUSHADOW_DRIVER(cuModuleGetGlobal)(&address, &bytes, static_cast<CUmodule>(handle_), name.c_str());
+  if (result != CUDA_SUCCESS && is_library_) {
+    result = CUSHADOW_DRIVER(cuLibraryGetManaged)(&address, &bytes, library, name.c_str());
+  }
+  if (result != CUDA_SUCCESS) return 0;
+  TrackVariable(this, address, bytes);
+  return address;
+}
+
+sass::VariableAddresses Module::Variables(const sass::Cubin& cubin, const std::shared_ptr<Context>& context) {
+  sass::VariableAddresses addresses;
+  for (const uint32_t symbol : cubin.Variables()) {
+    const auto [known, fresh] = addresses_.try_emplace({context, std::string(cubin.symbols()[symbol].name)});
+    if (fresh) known->second = Locate(known->first.second);
+    if (known->second != 0) addresses[symbol] = known->second;
+  }
+  return addresses;
+}
+
+void TrackVariable(Module* module, uint64_t address, uint64_t bytes) {
+  shadow::AllocationMap& map = shadow::Allocations();
+  // Variables may overlap, as strings with a common ending do; then the longer one serves both.
+  const std::optional<shadow::Range> known = shadow::AllocationMap::View(map).Find(address);
+  if (known && address + bytes <= known->end) return;
+  const std::shared_ptr<Context> context = AllContexts().Current();
+  if (module != nullptr) module->NoteVariablesInMap();
+  map.AddBlock({{.begin = address, .bytes = bytes, .memory = report::Memory::kVariable,
+                 .device = context ? context->device() : 0},
+                0, module});
+}
+
+}  // namespace cushadow::launch

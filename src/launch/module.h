@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "launch/context.h"
+#include "sass/cubin.h"
+#include "sass/image.h"
+#include "sass/rewriter.h"
+
+namespace cushadow::launch {
+
+// A module or library that the program loaded, untouched, with the image that it came from.
+// Apart from the constants flag, it is used only while a twin is being built, one at a time.
+class Module {
+ public:
+  // `borrowed` says that the program keeps the image for as long as the module.
+  Module(void* handle, bool is_library, std::string_view image, bool borrowed);
+
+  // The cubin with the code that the driver runs for this kernel. PTX is compiled to get one.
+  absl::StatusOr<std::shared_ptr<const sass::Cubin>> CubinOf(std::string_view kernel, const Context& context);
+
+  // Finds the module's variables in the current context, and enters them in the shadow map.
+  sass::VariableAddresses Variables(const sass::Cubin& cubin, const std::shared_ptr<Context>& context);
+
+  // Until the program asks for a variable's address, its constants have their initial values.
+  void NoteVariableExposed() { exposed_ = true; }
+  bool variables_exposed() const { return exposed_; }
+
+  void NoteVariablesInMap() { in_map_ = true; }
+  bool variables_in_map() const { return in_map_; }
+
+ private:
+  absl::StatusOr<std::shared_ptr<const sass::Cubin>> Open(const sass::ImageEntry& entry);
+  uint64_t Locate(const std::string& name);  // 0 if the driver does not know it.
+
+  void* const handle_;
+  const bool is_library_;
+  const std::string copy_;
+  const std::string_view image_;
+  std::atomic<bool> exposed_{false};
+  std::atomic<bool> in_map_{false};
+
+  // By the entry of the image. Recently used ones are kept alive; compiled ones always.
+  absl::flat_hash_map<const char*, std::weak_ptr<const sass::Cubin>> cubins_;
+  std::vector<std::shared_ptr<const sass::Cubin>> compiled_;
+  absl::flat_hash_map<std::pair<std::shared_ptr<Context>, std::string>, uint64_t> addresses_;
+};
+
+// Enters a module variable in the shadow map, unless it is there already.
+void TrackVariable(Module* module, uint64_t address, uint64_t bytes);
+
+}  // namespace cushadow::launch

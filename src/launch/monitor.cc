@@ -1,0 +1,141 @@
+#include "launch/monitor.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "base/options.h"
+#include "base/per_process.h"
+#include "base/threads.h"
+#include "launch/blame.h"
+#include "report/notice.h"
+
+namespace cushadow::launch {
+namespace {
+
+constexpr long kPollNanoseconds = 5'000'000;
+constexpr std::chrono::seconds kReportLimit{10};  // To name a finding's frames and print them.
+
+// A child of vfork shares these with its parent, so the process id tells whose they are.
+constinit std::atomic<Monitor*> running{nullptr};
+constinit std::atomic<pid_t> running_in{0};
+
+// What the program printed before its bug is worth having, unless a thread is in the midst of it.
+void FlushStdout() {
+  if (ftrylockfile(stdout) != 0) return;
+  fflush_unlocked(stdout);
+  funlockfile(stdout);
+}
+
+}  // namespace
+
+void ExitNow(int status) {
+  while (true) syscall(SYS_exit_group, status);
+}
+
+Monitor& TheMonitor() { return PerProcess<Monitor>(); }
+
+Monitor* Monitor::Running() { return running_in == getpid() ? running.load() : nullptr; }
+
+bool Monitor::Start() {
+  Monitor& monitor = TheMonitor();
+  if (monitor.started_.exchange(true)) return false;
+  sem_init(&monitor.wake_, 0, 0);
+  running = &monitor;
+  running_in = getpid();
+  report::Reporter::Open();
+  StartQuietThread([&monitor] { monitor.Watch(); });
+  return true;
+}
+
+void Monitor::Watch() {
+  pthread_setname_np(pthread_self(), "cushadow");
+  while (!finished_) {
+    timespec deadline{};
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_nsec += kPollNanoseconds;
+    deadline.tv_sec += deadline.tv_nsec / 1'000'000'000;
+    deadline.tv_nsec %= 1'000'000'000;
+    const bool asked_to_finish = sem_timedwait(&wake_, &deadline) == 0;
+    try {
+      if (asked_to_finish) {
+        SettleAll(std::chrono::milliseconds(finish_limit_ms_));
+        Finish();
+      } else {
+        Drain();
+      }
+    } catch (const std::exception&) {
+      coverage_.MarkIncomplete();
+    }
+  }
+}
+
+void Monitor::Handle(const abi::Post& post, int device) {
+  const std::optional<LaunchRecord> launch = history_.Find(post.launch);
+  if (post.expired != 0) {
+    if (retracted_.insert(post.launch).second) {
+      coverage_.CountChecked(-1);
+      coverage_.CountUnchecked(launch ? launch->twin->name() : "(launched too long ago to be known)",
+                        "it outlived its copy of the allocation map");
+    }
+    return;
+  }
+  has_findings_ = true;
+  reporter_.Report(Blame(post, device, launch));
+  if (ProcessOptions().keep_going) return;
+  reporter_.Close(coverage_.Summarize());
+  FlushStdout();
+  ExitNow(kFindingStatus);
+}
+
+void Monitor::DrainLocked(bool last) {
+  std::vector<abi::Post> posts;
+  for (const std::shared_ptr<Context>& context : AllContexts().All()) {
+    posts.clear();
+    if (!context->mailbox().Collect(last, posts)) {
+      report::Notice("kernels found bad accesses faster than they could be reported; some are left out");
+      coverage_.MarkIncomplete();
+    }
+    for (const abi::Post& post : posts) Handle(post, context->device());
+  }
+}
+
+void Monitor::Drain() {
+  const std::lock_guard lock(drain_mutex_);
+  DrainLocked(false);
+}
+
+void Monitor::Settle(Context& context) {
+  if (!AllContexts().capturing()) context.Settle(kExitLimit);
+  Drain();
+}
+
+void Monitor::SettleAll(std::chrono::milliseconds limit) {
+  for (const std::shared_ptr<Context>& context : AllContexts().All()) {
+    if (context->Settle(limit)) continue;
+    report::Notice("kernels were still running when the process ended");
+    coverage_.MarkIncomplete();
+  }
+  Drain();
+}
+
+bool Monitor::Finish() {
+  const std::lock_guard lock(drain_mutex_);
+  DrainLocked(true);
+  reporter_.Close(coverage_.Summarize());
+  finished_ = true;
+  return has_findings_;
+}
+
+bool Monitor::FinishFromAnywhere(std::chrono::milliseconds limit) {
+  finish_limit_ms_ = limit.count();
+  sem_post(&wake_);
+  const timespec pause{.tv_nsec = 1'000'000};
+  const auto began = std::chrono::steady_clock::now();
+  const auto patience = [&] { return limit + (has_findings_ ? kReportLimit : std::chrono::seconds(1)); };
+  while (!finished_ && std::chrono::steady_clock::now() - began < patience()) nanosleep(&pause, nullptr);
+  return has_findings_;
+}
+
+}  // namespace cushadow::launch

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <semaphore.h>
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+
+#include "absl/container/flat_hash_set.h"
+#include "launch/context.h"
+#include "launch/coverage.h"
+#include "launch/history.h"
+#include "report/reporter.h"
+
+namespace cushadow::launch {
+
+// Turns posts into reports while the process runs, and writes its summary when it ends.
+// Thread-safe.
+class Monitor {
+ public:
+  // Null unless this very process has started one. Async-signal-safe, at the cost of a system call.
+  static Monitor* Running();
+
+  // At the first use of CUDA. Returns whether this call was the one that started it.
+  static bool Start();
+
+  Coverage& coverage() { return coverage_; }
+  History& history() { return history_; }
+
+  // Reports whatever has been posted. Unless told to keep going, a finding ends the process, and
+  // no thread returns from here meanwhile: none may go on to save what the kernel left.
+  void Drain();
+
+  // Waits for the twins that are still running, in one context or in all, and drains.
+  void Settle(Context& context);
+  void SettleAll(std::chrono::milliseconds limit);
+
+  // Writes the summary, without calling the driver. Returns whether there were findings.
+  bool Finish();
+
+  // Has the monitor's own thread settle and finish. Async-signal-safe: it gives up, rather than
+  // hang, if the calling thread holds a lock that the other needs.
+  bool FinishFromAnywhere(std::chrono::milliseconds limit);
+
+  static constexpr std::chrono::seconds kExitLimit{20};
+
+ private:
+  void Watch();
+  void DrainLocked(bool last);
+  void Handle(const abi::Post& post, int device);
+
+  Coverage coverage_;
+  History history_;
+  report::Reporter reporter_;
+
+  std::mutex drain_mutex_;
+  absl::flat_hash_set<uint64_t> retracted_;  // Launches.
+
+  sem_t wake_{};
+  std::atomic<bool> started_{false};
+  std::atomic<int64_t> finish_limit_ms_{0};
+  std::atomic<bool> finished_{false};
+  std::atomic<bool> has_findings_{false};
+};
+
+Monitor& TheMonitor();
+
+// Ends the process at once, past our own _exit.
+[[noreturn]] void ExitNow(int status);
+
+}  // namespace cushadow::launch

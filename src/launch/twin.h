@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "launch/context.h"
+#include "launch/module.h"
+#include "sass/twin_layout.h"
+
+namespace cushadow::launch {
+
+// A kernel's checked twin, loaded in one context. Thread-safe once built.
+class Twin {
+ public:
+  // Rewrites and loads it; one thread at a time. A failure with absl::StatusCode::kUnavailable
+  // may not recur.
+  static absl::StatusOr<std::shared_ptr<Twin>> Build(Module& module, const std::string& name,
+                                                     const std::shared_ptr<Context>& context);
+
+  // Whether some kernel that has run can call malloc, whose blocks we cannot see.
+  static bool DeviceHeapInUse();
+
+  // Null if the kernel has no global access: then the original is as checked as can be.
+  CUfunction function() const { return function_; }
+  const std::string& name() const { return name_; }
+  const sass::TwinLayout& layout() const { return layout_; }
+  const Context& context() const { return *context_; }
+
+  // For each root that is a module variable, its address; otherwise, or if it is unknown, 0.
+  const std::vector<uint64_t>& variable_roots() const { return variable_roots_; }
+
+  // Takes over what the program has set on the original, if that has changed since the last call.
+  void CopyAttributes(CUfunction original, uint64_t version, std::optional<CUfunc_cache> cache);
+
+  // Queues copies of the original's __constant__ variables to the twin's own bank.
+  absl::Status MirrorConstants(CUstream stream) const;
+
+  void Unload();
+
+ private:
+  struct Constant {
+    CUdeviceptr twin, original;
+    size_t bytes;
+  };
+
+  absl::Status Load(const std::string& image);
+  absl::Status FindConstants(const sass::Cubin& cubin, const sass::VariableAddresses& variables);
+
+  std::string name_;
+  std::shared_ptr<Context> context_;
+  CUmodule module_ = nullptr;
+  CUfunction function_ = nullptr;
+  sass::TwinLayout layout_;
+  std::vector<uint64_t> variable_roots_;
+  std::vector<Constant> constants_;
+  std::atomic<uint64_t> attributes_version_{0};
+};
+
+}  // namespace cushadow::launch

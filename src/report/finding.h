@@ -1,0 +1,85 @@
+// What cushadow has to say, as plain values. text.h and json.h render them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "report/stack.h"
+
+namespace cushadow::report {
+
+enum class Kind { kOutOfBounds, kUseAfterFree, kWildPointer, kHostPointer, kMisaligned };
+enum class Operation : uint8_t { kRead, kWrite, kAtomic };
+enum class Memory : uint8_t { kDevice, kPinned, kManaged, kPooled, kVirtual, kImported, kVariable };
+
+constexpr std::string_view Name(Kind kind) {
+  return std::array{"out-of-bounds", "use-after-free", "wild-pointer", "host-pointer",
+                    "misaligned"}[static_cast<int>(kind)];
+}
+constexpr std::string_view Name(Operation operation) {
+  return std::array{"read", "write", "atomic"}[static_cast<int>(operation)];
+}
+constexpr std::string_view Name(Memory memory) {
+  return std::array{"device",  "pinned",   "managed", "pooled",
+                    "virtual", "imported", "variable"}[static_cast<int>(memory)];
+}
+
+struct Access {
+  Operation operation = Operation::kRead;
+  uint64_t address = 0;
+  uint32_t bytes = 0;
+  int device = 0;
+  uint32_t instruction_offset = 0;  // In the original kernel.
+  std::array<uint32_t, 3> block{};
+  std::array<uint32_t, 3> thread{};
+};
+
+// Where a kernel got a pointer from.
+struct Argument {
+  uint32_t index = 0;
+  std::optional<uint32_t> member_offset;  // If the argument is a structure.
+};
+
+struct Allocation {
+  uint64_t begin = 0;
+  uint64_t bytes = 0;
+  Memory memory = Memory::kDevice;
+  bool tensor = false;  // Declared by a framework, not by the driver.
+  int device = 0;
+  StackId allocated_at = StackId::kNone;
+  StackId freed_at = StackId::kNone;
+
+  uint64_t end() const { return begin + bytes; }
+  bool Contains(uint64_t address) const { return address - begin < bytes; }
+};
+
+struct Finding {
+  Kind kind = Kind::kOutOfBounds;
+  std::string kernel;
+  Access access;
+  std::optional<Argument> argument;
+  std::optional<Allocation> allocation;  // The one that the access was meant for.
+  std::optional<Allocation> neighbour;   // Another one, which holds the address.
+  StackId launched_at = StackId::kNone;
+  StackId forward_at = StackId::kNone;
+};
+
+struct UncheckedKernel {
+  std::string kernel;
+  std::string reason;
+  uint64_t launches = 0;
+};
+
+struct Summary {
+  uint64_t findings = 0;
+  uint64_t launches = 0;
+  uint64_t checked_launches = 0;
+  std::vector<UncheckedKernel> unchecked;
+  bool incomplete = false;  // Some of what the process did is not accounted for.
+};
+
+}  // namespace cushadow::report

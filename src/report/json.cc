@@ -1,0 +1,82 @@
+#include "report/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "report/text.h"
+
+namespace cushadow::report {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kSchema = 1;
+
+// Addresses are strings, as many JSON readers round large integers.
+std::string Hex(uint64_t number) { return absl::StrCat("0x", absl::Hex(number)); }
+
+Json ToJson(StackId id) {
+  Json frames = Json::array();
+  for (const Frame& frame : ResolveStack(id)) {
+    Json entry = {{"function", frame.function}, {"file", frame.file}, {"line", frame.line}};
+    if (!frame.IsPython()) entry.update({{"module", frame.module}, {"offset", Hex(frame.offset)}});
+    frames.push_back(std::move(entry));
+  }
+  return frames;
+}
+
+Json ToJson(const Allocation& allocation) {
+  Json json = {{"address", Hex(allocation.begin)},  {"size", allocation.bytes},
+               {"memory", Name(allocation.memory)}, {"tensor", allocation.tensor},
+               {"device", allocation.device},       {"stack", ToJson(allocation.allocated_at)}};
+  if (allocation.freed_at != StackId::kNone) json["free_stack"] = ToJson(allocation.freed_at);
+  return json;
+}
+
+Json ToJson(const Access& access, const std::optional<Argument>& argument) {
+  Json json = {{"type", Name(access.operation)},
+               {"address", Hex(access.address)},
+               {"size", access.bytes},
+               {"device", access.device},
+               {"block", access.block},
+               {"thread", access.thread},
+               {"instruction", Hex(access.instruction_offset)}};
+  if (argument) json["argument"] = argument->index;
+  if (argument && argument->member_offset) json["argument_offset"] = *argument->member_offset;
+  return json;
+}
+
+std::string Line(std::string_view type, int pid, const Json& fields) {
+  Json record = {{"schema", kSchema}, {"type", type}, {"pid", pid}};
+  record.update(fields);
+  return record.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace
+
+std::string FindingJson(const Finding& finding, int pid) {
+  Json json = {{"kind", Name(finding.kind)},
+               {"message", Message(finding)},
+               {"kernel", finding.kernel},
+               {"access", ToJson(finding.access, finding.argument)},
+               {"stack", ToJson(finding.launched_at)}};
+  if (finding.forward_at != StackId::kNone) json["forward_stack"] = ToJson(finding.forward_at);
+  if (finding.allocation) json["allocation"] = ToJson(*finding.allocation);
+  if (finding.neighbour) json["neighbour"] = ToJson(*finding.neighbour);
+  return Line("finding", pid, json);
+}
+
+std::string SummaryJson(const Summary& summary, int pid) {
+  Json unchecked = Json::array();
+  for (const UncheckedKernel& row : summary.unchecked) {
+    unchecked.push_back({{"kernel", row.kernel}, {"reason", row.reason}, {"launches", row.launches}});
+  }
+  return Line("summary", pid,
+              {{"findings", summary.findings},
+               {"launches", summary.launches},
+               {"checked_launches", summary.checked_launches},
+               {"unchecked", unchecked},
+               {"incomplete", summary.incomplete}});
+}
+
+}  // namespace cushadow::report

@@ -1,0 +1,13 @@
+// Reports for programs: each function returns one line of JSON, newline included.
+#pragma once
+
+#include <string>
+
+#include "report/finding.h"
+
+namespace cushadow::report {
+
+std::string FindingJson(const Finding& finding, int pid);
+std::string SummaryJson(const Summary& summary, int pid);
+
+}  // namespace cushadow::report

@@ -1,0 +1,195 @@
+#include "report/python_stack.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <optional>
+#include <string_view>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/per_process.h"
+#include "report/notice.h"
+
+namespace cushadow::report {
+namespace {
+
+constexpr int kAbsent = -1;
+
+// Byte offsets into CPython's structures, for default (not debug, not free-threaded) builds.
+struct Layout {
+  int minor;
+  int top_frame;           // In the thread state.
+  int top_frame_indirect;  // In the structure that `top_frame` points to.
+  int previous, code, instruction, is_entry, owner;  // In a frame.
+  int filename, name, bytecode;                      // In a code object.
+  int ascii_data, compact_data;                      // In a string.
+};
+
+constexpr std::array kLayouts = {
+    Layout{9, 24, kAbsent, 24, 32, 104, kAbsent, kAbsent, 104, 112, kAbsent, 48, 72},
+    Layout{10, 24, kAbsent, 24, 32, 96, kAbsent, kAbsent, 104, 112, kAbsent, 48, 72},
+    Layout{11, 56, 8, 48, 32, 56, 68, 69, 112, 128, 184, 48, 72},
+    Layout{12, 56, 0, 8, 0, 56, kAbsent, 70, 112, 128, 192, 40, 56},
+    Layout{13, 72, kAbsent, 8, 0, 56, kAbsent, 70, 112, 128, 200, 40, 56},
+    Layout{14, 72, kAbsent, 8, 0, 56, kAbsent, 74, 112, 128, 208, 40, 56},
+};
+constexpr int kObjectType = 8;
+constexpr int kTypeDealloc = 48;
+constexpr int kStringLength = 16;
+constexpr int kStringState = 32;
+constexpr int kFirstShimOwner = 3;  // Frames of such owners mark a call from native code.
+
+struct Interpreter {
+  Layout layout;
+  const void* (*thread_state)();
+  int (*line_of)(const void* code, int offset);
+  void* code_type;
+};
+
+template <class T>
+T Load(const void* object, ptrdiff_t offset) {
+  T value;
+  std::memcpy(&value, static_cast<const char*>(object) + offset, sizeof value);
+  return value;
+}
+
+struct DescribedCode {
+  std::mutex mutex;
+  absl::flat_hash_set<const void*> objects;
+};
+
+constinit std::atomic<uint64_t> code_generation{0};
+using Dealloc = void (*)(void*);
+constinit Dealloc original_dealloc = nullptr;
+
+void DeallocCode(void* code) {
+  auto& described = PerProcess<DescribedCode>();
+  {
+    const std::lock_guard lock(described.mutex);
+    if (described.objects.erase(code) != 0) ++code_generation;
+  }
+  original_dealloc(code);
+}
+
+template <class T>
+T Symbol(const char* name) {
+  return reinterpret_cast<T>(dlsym(RTLD_DEFAULT, name));
+}
+
+std::optional<Interpreter> FindInterpreter() {
+  const auto get_version = Symbol<const char* (*)()>("Py_GetVersion");
+  if (get_version == nullptr) return std::nullopt;
+  const std::string_view version = get_version();
+  const bool default_build = !absl::StrContains(version, "free-threading") &&
+                             Symbol<void*>("_Py_PrintReferences") == nullptr;
+  for (const Layout& layout : kLayouts) {
+    if (!default_build || !version.starts_with(absl::StrCat("3.", layout.minor, "."))) continue;
+    const Interpreter found{layout, Symbol<const void* (*)()>("PyGILState_GetThisThreadState"),
+                            Symbol<int (*)(const void*, int)>("PyCode_Addr2Line"),
+                            Symbol<void*>("PyCode_Type")};
+    if (found.thread_state == nullptr || found.line_of == nullptr || found.code_type == nullptr) {
+      break;
+    }
+    auto& dealloc =
+        *reinterpret_cast<Dealloc*>(static_cast<char*>(found.code_type) + kTypeDealloc);
+    original_dealloc = dealloc;
+    std::atomic_ref(dealloc).store(&DeallocCode);
+    return found;
+  }
+  Notice(absl::StrCat("stacks will lack Python frames: unknown build of Python ",
+                      version.substr(0, version.find(' '))));
+  return std::nullopt;
+}
+
+const std::optional<Interpreter>& TheInterpreter() {
+  static const std::optional<Interpreter> interpreter = FindInterpreter();
+  return interpreter;
+}
+
+void AppendUtf8(uint32_t point, std::string& text) {
+  const bool escaped_byte = point >= 0xdc80 && point <= 0xdcff;  // Of a file name that is not UTF-8.
+  if (point < 0x80 || escaped_byte) {
+    text += static_cast<char>(point);
+    return;
+  }
+  int trailing = 1;
+  if (point >= 0x800) ++trailing;
+  if (point >= 0x10000) ++trailing;
+  text += static_cast<char>(0xff80 >> trailing | point >> 6 * trailing);
+  while (trailing-- > 0) text += static_cast<char>(0x80 | (point >> 6 * trailing & 0x3f));
+}
+
+std::string ReadString(const Layout& layout, const void* string) {
+  const auto state = Load<uint32_t>(string, kStringState);
+  const size_t width = state >> 2 & 7;
+  const bool compact = (state >> 5 & 1) != 0;
+  const bool ascii = (state >> 6 & 1) != 0;
+  // An instance of a subclass keeps its characters elsewhere.
+  const char* data = static_cast<const char*>(string) + (ascii ? layout.ascii_data : layout.compact_data);
+  if (!compact) data = Load<const char*>(string, layout.compact_data);
+  if (data == nullptr || width > sizeof(uint32_t)) return "?";
+  std::string text;
+  for (size_t i = 0; i < Load<size_t>(string, kStringLength); ++i) {
+    uint32_t point = 0;
+    std::memcpy(&point, data + i * width, width);
+    AppendUtf8(point, text);
+  }
+  return text.empty() ? "?" : text;
+}
+
+int32_t BytecodeOffset(const Layout& layout, const void* frame, const void* code) {
+  if (layout.bytecode == kAbsent) {
+    return Load<int32_t>(frame, layout.instruction) * (layout.minor == 9 ? 1 : 2);
+  }
+  return static_cast<int32_t>(Load<const char*>(frame, layout.instruction) -
+                              (static_cast<const char*>(code) + layout.bytecode));
+}
+
+}  // namespace
+
+size_t WalkPythonStack(std::span<PythonPosition> positions) {
+  const std::optional<Interpreter>& python = TheInterpreter();
+  const void* state = python ? python->thread_state() : nullptr;
+  if (state == nullptr) return 0;
+  const Layout& layout = python->layout;
+  const void* frame = Load<const void*>(state, layout.top_frame);
+  if (frame != nullptr && layout.top_frame_indirect != kAbsent) {
+    frame = Load<const void*>(frame, layout.top_frame_indirect);
+  }
+  size_t count = 0;
+  for (; frame != nullptr && count < positions.size();
+       frame = Load<const void*>(frame, layout.previous)) {
+    if (layout.owner != kAbsent && Load<uint8_t>(frame, layout.owner) >= kFirstShimOwner) {
+      if (count > 0) positions[count - 1].called_from_native = 1;
+      continue;
+    }
+    const auto* code = reinterpret_cast<const void*>(Load<uintptr_t>(frame, layout.code) & ~1UL);
+    if (code == nullptr || Load<void*>(code, kObjectType) != python->code_type) continue;
+    const bool entry = layout.owner == kAbsent ||
+                       (layout.is_entry != kAbsent && Load<uint8_t>(frame, layout.is_entry) != 0);
+    positions[count++] = {code, BytecodeOffset(layout, frame, code), entry ? 1 : 0};
+  }
+  return count;
+}
+
+Frame DescribePythonFrame(const PythonPosition& position) {
+  const Interpreter& python = *TheInterpreter();
+  auto& described = PerProcess<DescribedCode>();
+  {
+    const std::lock_guard lock(described.mutex);
+    described.objects.insert(position.code);
+  }
+  const Layout& layout = python.layout;
+  return {.function = ReadString(layout, Load<const void*>(position.code, layout.name)),
+          .file = ReadString(layout, Load<const void*>(position.code, layout.filename)),
+          .line = python.line_of(position.code, position.bytecode_offset)};
+}
+
+uint64_t PythonCodeGeneration() { return code_generation.load(std::memory_order_relaxed); }
+
+}  // namespace cushadow::report

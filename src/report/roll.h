@@ -1,0 +1,27 @@
+// The roll: a file in which each process under `cushadow run` notes how it fared, so that the
+// command learns of findings whose exit status some parent ignored.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace cushadow::report {
+
+inline constexpr const char* kRollVariable = "CUSHADOW_ROLL";
+
+enum class RollEvent : char { kUsedCuda = 'u', kFinding = 'f', kSummary = 's' };
+
+// Does nothing unless this process runs under `cushadow run`.
+void SignRoll(RollEvent event);
+
+struct RollEntry {
+  uint64_t findings = 0;
+  int summaries_owed = 0;
+};
+
+// By process id.
+std::map<int, RollEntry> ParseRoll(std::string_view text);
+
+}  // namespace cushadow::report

@@ -1,0 +1,129 @@
+#include "report/stack.h"
+
+#define UNW_LOCAL_ONLY
+#include <libunwind.h>
+
+#include <array>
+#include <cstring>
+#include <mutex>
+#include <string_view>
+#include <tuple>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/per_process.h"
+#include "report/python_stack.h"
+#include "report/symbols.h"
+
+namespace cushadow::report {
+namespace {
+
+constexpr size_t kMaxPythonFrames = 128;
+constexpr auto kMaxNativeFrames = static_cast<size_t>(NativeDepth::kDeep);
+
+// A Python frame as an index into Table::python_frames, and whether native code called it.
+using PythonEntry = std::pair<uint32_t, bool>;
+using Record = std::pair<std::vector<void*>, std::vector<PythonEntry>>;
+
+struct Table {
+  std::mutex mutex;
+  std::vector<Record> records{1};
+  std::vector<Frame> python_frames;
+  absl::flat_hash_map<Record, StackId> by_record;
+  absl::flat_hash_map<std::tuple<std::string, std::string, int>, uint32_t> by_location;
+
+  // Shortcuts keyed by addresses, good for one generation of Python's code objects.
+  uint64_t generation = 0;
+  absl::flat_hash_map<std::string, StackId> by_bytes;
+  absl::flat_hash_map<std::pair<const void*, int32_t>, uint32_t> by_position;
+
+  uint32_t InternFrame(const PythonPosition& position) {
+    const auto [known, fresh] = by_position.try_emplace({position.code, position.bytecode_offset});
+    if (fresh) {
+      Frame frame = DescribePythonFrame(position);
+      const auto [same, added] =
+          by_location.try_emplace({frame.function, frame.file, frame.line}, python_frames.size());
+      if (added) python_frames.push_back(std::move(frame));
+      known->second = same->second;
+    }
+    return known->second;
+  }
+
+  StackId Intern(std::span<void*> native, std::span<const PythonPosition> python) {
+    Record record{{native.begin(), native.end()}, {}};
+    for (const PythonPosition& position : python) {
+      record.second.emplace_back(InternFrame(position), position.called_from_native != 0);
+    }
+    const auto [known, fresh] = by_record.try_emplace(record, static_cast<StackId>(records.size()));
+    if (fresh) records.push_back(std::move(record));
+    return known->second;
+  }
+};
+
+// Laid out so that a whole capture is one run of bytes, which one lookup finds again.
+struct Capture {
+  size_t python_count;
+  std::array<PythonPosition, kMaxPythonFrames + kMaxNativeFrames / 2> storage;
+};
+
+bool IsInterpreter(std::string_view module) {
+  const std::string_view name = BaseName(module);
+  return name.starts_with("python") || name.starts_with("libpython");
+}
+
+}  // namespace
+
+StackId CaptureStack(NativeDepth depth) {
+  Capture capture;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled as far as it is read.
+  capture.python_count = WalkPythonStack({capture.storage.data(), kMaxPythonFrames});
+  auto** native = reinterpret_cast<void**>(&capture.storage[capture.python_count]);
+  const size_t native_count =
+      depth == NativeDepth::kNone ? 0 : std::max(0, unw_backtrace(native, static_cast<int>(depth)));
+  const std::string_view bytes(reinterpret_cast<const char*>(&capture),
+                               reinterpret_cast<const char*>(native + native_count));
+
+  auto& table = PerProcess<Table>();
+  const std::lock_guard lock(table.mutex);
+  if (const uint64_t generation = PythonCodeGeneration(); generation != table.generation) {
+    table.generation = generation;
+    table.by_bytes.clear();
+    table.by_position.clear();
+  }
+  if (const auto known = table.by_bytes.find(bytes); known != table.by_bytes.end()) {
+    return known->second;
+  }
+  const StackId id =
+      table.Intern({native, native_count}, {capture.storage.data(), capture.python_count});
+  table.by_bytes.emplace(bytes, id);
+  return id;
+}
+
+Stack ResolveStack(StackId id) {
+  std::vector<void*> native;
+  std::vector<std::pair<Frame, bool>> python;
+  {
+    auto& table = PerProcess<Table>();
+    const std::lock_guard lock(table.mutex);
+    const Record& record = table.records.at(static_cast<size_t>(id));
+    native = record.first;
+    for (const auto& [frame, entry] : record.second) {
+      python.emplace_back(table.python_frames[frame], entry);
+    }
+  }
+  Stack stack;
+  auto next = python.begin();
+  for (void* address : native) {
+    Frame frame = DescribeReturnAddress(address);
+    if (frame.function.starts_with("_PyEval_EvalFrameDefault")) {
+      for (bool entry = false; !entry && next != python.end(); ++next) {
+        stack.push_back(next->first);
+        entry = next->second;
+      }
+    } else if (!IsInterpreter(frame.module) && !BaseName(frame.module).starts_with("libcushadow")) {
+      stack.push_back(std::move(frame));
+    }
+  }
+  for (; next != python.end(); ++next) stack.push_back(next->first);
+  return stack;
+}
+
+}  // namespace cushadow::report

@@ -1,0 +1,23 @@
+// Captures call stacks cheaply, and names their frames only when a report needs them.
+// All functions are thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "report/frame.h"
+
+namespace cushadow::report {
+
+// Equal ids mean equal stacks. Ids are valid in the process that captured them.
+enum class StackId : uint32_t { kNone = 0 };
+
+// How many native frames to keep. Python frames are kept beyond them.
+enum class NativeDepth : size_t { kNone = 0, kShallow = 24, kDeep = 96 };
+
+StackId CaptureStack(NativeDepth depth);
+
+// Native and Python frames in call order, without the interpreter's frames or our own.
+Stack ResolveStack(StackId id);
+
+}  // namespace cushadow::report

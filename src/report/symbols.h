@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "report/frame.h"
+
+namespace cushadow::report {
+
+// Names the call that returns to `address`, from its module's symbol table. Thread-safe.
+Frame DescribeReturnAddress(void* address);
+
+// A name that is not mangled comes back as it is.
+std::string Demangle(const std::string& name);
+
+inline std::string_view BaseName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+}  // namespace cushadow::report

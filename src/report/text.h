@@ -1,0 +1,19 @@
+// Reports for people.
+#pragma once
+
+#include <string>
+
+#include "report/finding.h"
+
+namespace cushadow::report {
+
+// What happened and to which allocation, on one line.
+std::string Message(const Finding& finding);
+
+std::string FindingText(const Finding& finding, int pid, bool full_stacks);
+std::string SummaryText(const Summary& summary);
+
+// Lists the program's own frames, with their source lines, or every frame if `full`.
+std::string StackText(const Stack& stack, bool full);
+
+}  // namespace cushadow::report

@@ -1,0 +1,214 @@
+#include "sass/check_plan.h"
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+
+#include "base/status.h"
+#include "sass/bytes.h"
+#include "sass/opcodes.h"
+#include "sass/provenance.h"
+#include "sass/runs.h"
+
+namespace cushadow::sass {
+namespace {
+
+constexpr uint32_t kBoundsBytes = sizeof(abi::Bounds);
+constexpr uint32_t kMaxConstantOffset = 0x7ff0;  // Instructions name constants by 15 bits.
+constexpr size_t kMaxIndexedTiers = 2;
+constexpr int kLoopWeight = 16;
+
+class Planner {
+ public:
+  Planner(const Kernel& kernel, const FlowGraph& graph, const Resources& resources)
+      : kernel_(kernel), graph_(graph), resources_(resources), free_pairs_(resources.uniform_pairs) {}
+
+  absl::StatusOr<CheckPlan> Plan(bool all_slow) && {
+    CUSHADOW_RETURN_IF_ERROR(SelectSites(TraceAddresses(kernel_, graph_)));
+    TolerateWordAtomics();
+    plan_.scratch_pair = TakePair();
+    if (kernel_.calls_driver_functions) free_pairs_.clear();
+    CUSHADOW_RETURN_IF_ERROR(LayOutClasses());
+    std::vector<size_t> tier_counts;
+    tier_counts.reserve(tiers_.size());
+    for (const Tiers& tiers : tiers_) tier_counts.push_back(all_slow ? 0 : tiers.indexed.size() + tiers.ranks);
+    plan_.runs = FormRuns(kernel_, graph_, resources_, plan_, tier_counts);
+    AssignSlots();
+    return std::move(plan_);
+  }
+
+ private:
+  struct Tiers {
+    std::vector<RangesPlace> indexed;
+    uint32_t ranks = 0;
+  };
+
+  size_t Count(const RootSet& roots, Root::Kind kind) const {
+    return std::ranges::count(roots, kind, [&](RootId root) { return layout_.roots[root].kind; });
+  }
+
+  // Leaves out the sites that can only reach the driver's own memory.
+  absl::Status SelectSites(Provenance provenance) {
+    layout_.roots = std::move(provenance.roots);
+    const std::vector<RegisterUse> uses = FindRegisterUse(kernel_, graph_);
+    for (size_t i = 0; i < kernel_.sites.size(); ++i) {
+      const Lineage& lineage = provenance.classes[provenance.class_of_site[i]];
+      const size_t through_driver = std::ranges::count_if(
+          lineage.paths, [&](const RootSet& path) { return Count(path, Root::Kind::kDriver) != 0; });
+      if (through_driver == lineage.paths.size()) continue;
+      if (through_driver != 0 && !kernel_.sites[i].access.generic) {
+        return absl::UnimplementedError("one of its pointers may be the driver's or the program's");
+      }
+      plan_.sites.push_back(kernel_.sites[i]);
+      plan_.uses.push_back(uses[i]);
+      plan_.class_of_site.push_back(provenance.class_of_site[i]);
+    }
+    for (Lineage& lineage : provenance.classes) layout_.classes.push_back({std::move(lineage)});
+    return absl::OkStatus();
+  }
+
+  // An atomic on one or two bytes reads the word around them and swaps it back.
+  void TolerateWordAtomics() {
+    std::vector<bool> swaps_words(layout_.classes.size());
+    for (size_t i = 0; i < plan_.sites.size(); ++i) {
+      const GlobalAccess& access = plan_.sites[i].access;
+      if (access.compare_and_swap && access.bytes == 4) swaps_words[plan_.class_of_site[i]] = true;
+    }
+    for (size_t i = 0; i < plan_.sites.size(); ++i) {
+      const GlobalAccess& access = plan_.sites[i].access;
+      if (swaps_words[plan_.class_of_site[i]] && access.bytes == 4 &&
+          (access.compare_and_swap || access.kind == GlobalAccess::Kind::kLoad)) {
+        plan_.sites[i].needed_bytes = 1;
+      }
+    }
+  }
+
+  std::optional<UReg> TakePair() {
+    if (free_pairs_.empty()) return std::nullopt;
+    const UReg pair = free_pairs_.back();
+    free_pairs_.pop_back();
+    return pair;
+  }
+
+  // Takes bytes for the extra parameter, if it can still grow by that much.
+  std::optional<uint32_t> Reserve(uint32_t bytes) {
+    if (layout_.parameter_base + layout_.total_bytes + bytes > kMaxConstantOffset) return std::nullopt;
+    return std::exchange(layout_.total_bytes, layout_.total_bytes + bytes);
+  }
+
+  // Finds a uniform register for a copy of the root's index.
+  std::optional<RangesPlace> MirrorEntry(Index load) {
+    if (const auto known = plan_.index_copies.find(load); known != plan_.index_copies.end()) return known->second;
+    if (!plan_.scratch_pair || !resources_.uniform_predicate) return std::nullopt;
+    const std::optional<UReg> copy = odd_register_ ? odd_register_ : TakePair();
+    if (!copy) return std::nullopt;
+    odd_register_ = odd_register_ ? std::nullopt : std::optional(copy->high());
+    if (!layout_.mirror_offset) layout_.mirror_offset = Reserve(RoundUp(layout_.original_bytes, 8) * 2);
+    if (!layout_.mirror_offset) return std::nullopt;
+    const auto base = static_cast<int32_t>(layout_.parameter_base);
+    const int32_t word = UnindexedPointerOffset(kernel_.code[load]) - base;
+    return plan_.index_copies[load] = {base + static_cast<int32_t>(*layout_.mirror_offset) + 2 * word, *copy};
+  }
+
+  void AddIndexedTiers(uint32_t index) {
+    TwinLayout::Class& each = layout_.classes[index];
+    const Lineage& lineage = each.lineage;
+    for (const RootId id : lineage.added) {
+      const Root& root = layout_.roots[id];
+      if (root.kind != Root::Kind::kIndexed || tiers_[index].indexed.size() == kMaxIndexedTiers) continue;
+      const std::optional<RangesPlace> entry = MirrorEntry(root.place);
+      if (!entry) continue;
+      tiers_[index].indexed.push_back(*entry);
+      const auto on_path = [&](const RootSet& path) { return std::ranges::binary_search(path, id); };
+      if (root.same_for_block && lineage.subtracted.empty() && Count(lineage.added, root.kind) == 1 &&
+          std::ranges::all_of(lineage.paths, on_path)) {
+        each.indexed_root = id;
+        plan_.ranges_of_class[index] = *entry;
+      }
+    }
+  }
+
+  absl::Status LayOutClasses() {
+    layout_.parameters = kernel_.parameters;
+    layout_.parameter_base = kernel_.parameter_base;
+    layout_.original_bytes = kernel_.parameter_bytes;
+    layout_.header_offset = RoundUp(kernel_.parameter_bytes, 16);
+    layout_.total_bytes = layout_.header_offset + sizeof(abi::LaunchHeader);
+    for (TwinLayout::Class& each : layout_.classes) {
+      const Lineage& lineage = each.lineage;
+      const size_t fixed = Count(lineage.added, Root::Kind::kParameter) + Count(lineage.added, Root::Kind::kVariable);
+      const bool one_path = lineage.paths.size() == 1 && !lineage.paths.front().empty();
+      tiers_.push_back({.ranks = static_cast<uint32_t>(std::min<size_t>(fixed, one_path ? 1 : abi::kMaxRanges))});
+      each.range_count = std::max(1U, tiers_.back().ranks);
+      const std::optional<uint32_t> offset = Reserve(each.range_count * kBoundsBytes);
+      if (!offset) return absl::UnimplementedError("its parameters leave no room for bounds");
+      each.ranges_offset = *offset;
+      plan_.ranges_of_class.push_back({static_cast<int32_t>(layout_.parameter_base + *offset), kURZ, each.range_count});
+    }
+    for (uint32_t i = 0; i < layout_.classes.size(); ++i) AddIndexedTiers(i);
+    layout_.slots_offset = layout_.total_bytes;
+    return absl::OkStatus();
+  }
+
+  std::optional<uint32_t> SlotFor(const Term& term, uint32_t rank) {
+    const std::tuple key(term.class_index, rank, term.first, term.end);
+    if (const auto known = slots_.find(key); known != slots_.end()) return known->second;
+    if (!Reserve(kBoundsBytes)) return std::nullopt;
+    layout_.slots.push_back({term.class_index, rank, term.first, term.end});
+    return slots_[key] = layout_.slots.size() - 1;
+  }
+
+  bool AssignTiers(Term& term) {
+    for (const RangesPlace& entry : tiers_[term.class_index].indexed) term.tiers.push_back({.mirror_entry = entry});
+    for (uint32_t rank = 0; rank < tiers_[term.class_index].ranks; ++rank) {
+      const std::optional<uint32_t> slot = SlotFor(term, rank);
+      if (!slot) return false;
+      term.tiers.push_back({.slot = *slot});
+    }
+    return true;
+  }
+
+  void AssignSlots() {
+    std::vector<int64_t> weights;
+    for (Run& run : plan_.runs) {
+      if (!std::ranges::all_of(run.terms, [&](Term& term) { return AssignTiers(term); })) run.terms.clear();
+      weights.resize(layout_.slots.size());
+      const int depth = graph_.blocks[graph_.block_of[plan_.sites[run.first_site].index]].loop_depth;
+      for (const Term& term : run.terms) {
+        if (!term.tiers.front().mirror_entry) weights[term.tiers.front().slot] += 1 + kLoopWeight * std::min(depth, 4);
+      }
+    }
+    // Loading at entry costs every warp, so it pays only for slots that a loop uses.
+    std::vector<uint32_t> order(weights.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](uint32_t slot) { return weights[slot]; });
+    for (const uint32_t slot : order) {
+      if (weights[slot] <= kLoopWeight || free_pairs_.size() < 2) break;
+      plan_.pinned_slots[slot] = {*TakePair(), *TakePair()};
+    }
+  }
+
+  const Kernel& kernel_;
+  const FlowGraph& graph_;
+  const Resources& resources_;
+  CheckPlan plan_;
+  TwinLayout& layout_ = plan_.layout;
+  std::vector<Tiers> tiers_;  // By class.
+  std::vector<UReg> free_pairs_;
+  std::optional<UReg> odd_register_;
+  absl::flat_hash_map<std::tuple<uint32_t, uint32_t, int32_t, int32_t>, uint32_t> slots_;
+};
+
+}  // namespace
+
+int32_t UnindexedPointerOffset(const Instruction& load) {
+  const auto offset = static_cast<int32_t>(load.Signed(field::kConstantOffset));
+  return DataBytes(load) == 8 ? offset : offset - 4;
+}
+
+absl::StatusOr<CheckPlan> PlanChecks(const Kernel& kernel, const FlowGraph& graph,
+                                     const Resources& resources, bool all_slow) {
+  return Planner(kernel, graph, resources).Plan(all_slow);
+}
+
+}  // namespace cushadow::sass

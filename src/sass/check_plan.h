@@ -1,0 +1,68 @@
+// Decides what to check where: which accesses share one check, against which bounds, and with
+// which borrowed registers.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "sass/flow_graph.h"
+#include "sass/kernel.h"
+#include "sass/register_use.h"
+#include "sass/resources.h"
+#include "sass/slow_path.h"
+#include "sass/twin_layout.h"
+
+namespace cushadow::sass {
+
+// Where a term's bounds come from: one of the layout's slots, or the mirror's entry for the word
+// that an indexed root picked.
+struct BoundsSource {
+  uint32_t slot = 0;
+  std::optional<RangesPlace> mirror_entry;
+};
+
+// One compare of an address register, for all of a run's accesses through it.
+struct Term {
+  GlobalAccess access;  // The one of them that needs the most alignment.
+  uint32_t class_index = 0;
+  int32_t first = 0;  // The bytes that they span, from the register.
+  int32_t end = 0;
+  int alignment = 1;
+  std::vector<BoundsSource> tiers;  // Tried in order; only the first is inline.
+};
+
+// Consecutive instructions, from one access to another, whose addresses are all known at the start.
+struct Run {
+  size_t first_site = 0;
+  size_t end_site = 0;
+  std::vector<Term> terms;  // None if the run always takes the slow path.
+  int wait_mask = 0;        // Scoreboards to wait for before reading the addresses.
+  Pred miss{0};
+  Pred scratch{0};
+  std::optional<Reg> predicate_store;  // If those two are live, where they are kept meanwhile.
+  std::optional<Reg> sum_pair;         // For addresses that are the sum of two registers.
+};
+
+struct CheckPlan {
+  TwinLayout layout;
+  std::vector<Site> sites;  // Those that need a check.
+  std::vector<RegisterUse> uses;
+  std::vector<uint32_t> class_of_site;
+  std::vector<RangesPlace> ranges_of_class;
+  std::vector<Run> runs;
+
+  std::optional<UReg> scratch_pair;                     // For bounds that are loaded as needed.
+  absl::flat_hash_map<Index, RangesPlace> index_copies;  // By the indexed root's instruction.
+  absl::flat_hash_map<uint32_t, std::pair<UReg, UReg>> pinned_slots;  // Loaded once, at entry.
+};
+
+// Where in constant bank 0 the pointer would be that an indexed root loads, if its index were zero.
+int32_t UnindexedPointerOffset(const Instruction& load);
+
+// `all_slow` leaves out every fast check.
+absl::StatusOr<CheckPlan> PlanChecks(const Kernel& kernel, const FlowGraph& graph,
+                                     const Resources& resources, bool all_slow);
+
+}  // namespace cushadow::sass

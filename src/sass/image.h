@@ -1,0 +1,34 @@
+// What a program hands to the driver: a cubin, PTX text, or a fatbin that holds several of those.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace cushadow::sass {
+
+// The bytes of an image that the driver has accepted, which comes without a size.
+std::string_view MeasureImage(const void* image);
+
+struct ImageEntry {
+  enum class Kind { kCubin, kPtx };
+  enum class Compression { kNone, kLz4, kZstd };
+
+  Kind kind = Kind::kCubin;
+  int architecture = 0;   // 90 for sm_90; 0 for bare PTX.
+  bool specific = false;  // Built for exactly this architecture, as sm_90a is.
+  Compression compression = Compression::kNone;
+  uint64_t plain_bytes = 0;
+  std::string_view payload;
+};
+
+// The entries that could run on `architecture`, in the order that the driver prefers them.
+// Their payloads point into `image`.
+std::vector<ImageEntry> EntriesFor(std::string_view image, int architecture);
+
+absl::StatusOr<std::string> Unpack(const ImageEntry& entry);
+
+}  // namespace cushadow::sass

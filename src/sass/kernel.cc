@@ -1,0 +1,223 @@
+#include "sass/kernel.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "sass/bytes.h"
+#include "sass/opcodes.h"
+
+namespace cushadow::sass {
+namespace {
+
+constexpr int kSupportedArchitecture = 90;
+constexpr size_t kMaxInstructions = 1 << 20;
+constexpr uint32_t kBankBytes = 1 << 16;
+
+absl::Status Refuse(std::string_view reason) { return absl::UnimplementedError(reason); }
+absl::Status Malformed() { return absl::InvalidArgumentError("its cubin is inconsistent"); }
+
+class Decoder {
+ public:
+  explicit Decoder(const Cubin& cubin) : cubin_(cubin) { kernel_.cubin = &cubin; }
+
+  absl::StatusOr<Kernel> Decode(std::string_view name) && {
+    CUSHADOW_RETURN_IF_ERROR(FindSections(name));
+    CUSHADOW_RETURN_IF_ERROR(ReadAttributes());
+    CUSHADOW_RETURN_IF_ERROR(ReadRelocations());
+    for (Index i = 0; i < kernel_.code.size(); ++i) CUSHADOW_RETURN_IF_ERROR(ReadInstruction(i));
+    return std::move(kernel_);
+  }
+
+ private:
+  absl::Status FindSections(std::string_view name) {
+    const auto symbol = cubin_.FindKernel(name);
+    const auto info = cubin_.FindSection(absl::StrCat(".nv.info.", name));
+    const auto bank = cubin_.FindSection(absl::StrCat(".nv.constant0.", name));
+    if (!symbol || !info || !bank) return absl::NotFoundError("it is not in its module's cubin");
+    kernel_.symbol = *symbol;
+    kernel_.info_section = *info;
+    kernel_.parameter_section = *bank;
+    kernel_.text_section = cubin_.symbols()[*symbol].entry.st_shndx;
+    kernel_.parameter_base = cubin_.sections()[*bank].data.size();  // Unless it has parameters.
+    kernel_.attributes = ParseAttributes(cubin_.sections()[*info].data);
+
+    const std::string_view text = cubin_.sections()[kernel_.text_section].data;
+    if (text.size() > kMaxInstructions * kInstructionBytes) return Refuse("its code exceeds 16 MiB");
+    for (size_t at = 0; Fits(text, at, kInstructionBytes); at += kInstructionBytes) {
+      kernel_.code.push_back(Read<Instruction>(text, at));
+    }
+    for (const Attribute& attribute : cubin_.module_attributes()) {
+      if (attribute.id == AttributeId::kRegcount && attribute.Word(0) == *symbol) {
+        kernel_.registers = static_cast<int>(std::min<uint32_t>(attribute.Word(1), kRZ.index));
+      }
+    }
+    for (const Cubin::Symbol& other : cubin_.symbols()) {
+      if (other.IsFunction() && other.entry.st_shndx == kernel_.text_section && other.entry.st_value != 0) {
+        functions_.push_back(other.entry.st_value / kInstructionBytes);
+      }
+    }
+    return kernel_.code.empty() || kernel_.registers == 0 ? Malformed() : absl::OkStatus();
+  }
+
+  absl::Status ReadAttributes() {
+    for (const Attribute& attribute : kernel_.attributes) {
+      const std::vector<uint32_t>& words = attribute.words;
+      switch (attribute.id) {
+        case AttributeId::kKparamInfo: case AttributeId::kKparamInfoV2: AddParameter(attribute); break;
+        case AttributeId::kParamCbank: kernel_.parameter_base = attribute.Word(1) & 0xffff; break;
+        case AttributeId::kCbankParamSize: kernel_.parameter_bytes = attribute.value; break;
+        case AttributeId::kExterns: CUSHADOW_RETURN_IF_ERROR(ReadExterns(words)); break;
+        case AttributeId::kIndirectBranchTargets: ReadBranchTargets(attribute); break;
+        case AttributeId::kSyscallOffsets:
+          for (const uint32_t offset : words) driver_calls_.insert(offset / kInstructionBytes);
+          break;
+        case AttributeId::kUnusedLoadByteOffset:
+          for (size_t i = 0; i + 1 < words.size(); i += 2) used_bytes_[words[i] / kInstructionBytes] = words[i + 1];
+          break;
+        default: break;
+      }
+    }
+    const bool inside = std::ranges::all_of(kernel_.parameters, [&](const Parameter& parameter) {
+      return parameter.offset + parameter.bytes <= kernel_.parameter_bytes;
+    });
+    return inside && kernel_.parameter_base < kBankBytes ? absl::OkStatus() : Malformed();
+  }
+
+  void AddParameter(const Attribute& attribute) {
+    const uint32_t ordinal = attribute.Word(1) & 0xffff;
+    const uint32_t bytes =
+        attribute.id == AttributeId::kKparamInfo ? attribute.Word(2) >> 18 : attribute.Word(2) & 0xffff;
+    if (ordinal >= kernel_.parameters.size()) kernel_.parameters.resize(ordinal + 1);
+    kernel_.parameters[ordinal] = {attribute.Word(1) >> 16, bytes};
+  }
+
+  // Each entry is the branch's offset, a word of flags, a count, and that many targets.
+  void ReadBranchTargets(const Attribute& attribute) {
+    for (size_t at = 0; at + 3 <= attribute.words.size();) {
+      std::vector<Index>& targets = kernel_.indirect_targets[attribute.words[at] / kInstructionBytes];
+      const size_t end = std::min(at + 3 + attribute.words[at + 2], attribute.words.size());
+      for (at += 3; at < end; ++at) targets.push_back(attribute.words[at] / kInstructionBytes);
+    }
+  }
+
+  absl::Status ReadExterns(const std::vector<uint32_t>& symbols) {
+    for (const uint32_t symbol : symbols) {
+      if (symbol >= cubin_.symbols().size()) return Malformed();
+      const std::string_view name = cubin_.symbols()[symbol].name;
+      if (name == "__assertfail") continue;
+      if (name != "vprintf" && name != "malloc" && name != "free") {
+        return Refuse(absl::StrCat("it calls ", name, ", which is outside the kernel"));
+      }
+      kernel_.calls_driver_functions = true;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadRelocations() {
+    if (const auto bank = cubin_.FindSection(".nv.constant4")) {
+      for (const Cubin::Relocation& relocation : cubin_.RelocationsOf(*bank)) {
+        kernel_.bank_addresses.emplace(relocation.offset, relocation);
+      }
+    }
+    for (const Cubin::Relocation& relocation : cubin_.RelocationsOf(kernel_.text_section)) {
+      const Index index = relocation.offset / kInstructionBytes;
+      if (index >= kernel_.code.size()) return Malformed();
+      if (IsOwnFunction(relocation.symbol)) return Refuse("it uses a separately compiled function");
+      if (kernel_.code[index].op() == Op::kCallAbsolute) driver_calls_.insert(index);
+      if (relocation.type == Cubin::Relocation::kImmediateHigh) kernel_.immediate_addresses[index] = relocation;
+    }
+    return absl::OkStatus();
+  }
+
+  bool IsOwnFunction(uint32_t symbol) const {
+    return cubin_.symbols()[symbol].IsFunction() && cubin_.symbols()[symbol].IsDefined();
+  }
+
+  absl::Status ReadInstruction(Index index) {
+    const Instruction& instruction = kernel_.code[index];
+    const Opcode* opcode = Describe(instruction);
+    if (opcode == nullptr) {
+      return Refuse(absl::StrCat("it has the unknown opcode 0x", absl::Hex(instruction.Get(field::kOpcode))));
+    }
+    if (opcode->Is(trait::kTma)) return Refuse("it uses TMA");
+    if (opcode->Is(trait::kMulticast)) return Refuse("it uses multicast memory");
+    kernel_.effects.push_back(EffectsOf(instruction));
+    CUSHADOW_RETURN_IF_ERROR(ReadConstantUse(instruction, *opcode));
+    CUSHADOW_RETURN_IF_ERROR(ReadControlFlow(index));
+    CUSHADOW_ASSIGN_OR_RETURN(const std::optional<GlobalAccess> access, DecodeGlobalAccess(instruction));
+    if (!access) return absl::OkStatus();
+    int needed = access->bytes;
+    if (const auto used = used_bytes_.find(index); used != used_bytes_.end()) {
+      needed = std::clamp(static_cast<int>(std::bit_width(used->second)), 1, needed);
+    }
+    if (access->kind == GlobalAccess::Kind::kLoad && access->strong && access->bytes >= 4) needed = 1;
+    kernel_.sites.push_back({index, *access, needed});
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadConstantUse(const Instruction& instruction, const Opcode& opcode) {
+    const bool operand = opcode.Is(trait::kArithmetic) &&
+                         (instruction.form() == Form::kRegConst || instruction.form() == Form::kConstReg);
+    if (!operand && opcode.name != "LDC" && opcode.name != "ULDC") return absl::OkStatus();
+    const int bank = instruction.Int(field::kConstantBank);
+    kernel_.reads_user_constants |= bank == kUserConstantBank;
+    const auto address = kernel_.bank_addresses.find(instruction.Signed(field::kConstantOffset));
+    if (bank == kAddressBank && address != kernel_.bank_addresses.end() && IsOwnFunction(address->second.symbol)) {
+      return Refuse("it uses a separately compiled function");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadControlFlow(Index index) {
+    const Instruction& instruction = kernel_.code[index];
+    const Op op = instruction.op();
+    if (op == Op::kCallAbsolute && !driver_calls_.contains(index)) {
+      return Refuse("it calls a function outside the kernel");
+    }
+    if (op == Op::kCall && instruction.form() == Form::kRegReg) kernel_.indirect_targets[index] = functions_;
+    if (instruction.IsJumpTable() && !kernel_.indirect_targets.contains(index)) {
+      return Refuse("it has a jump table without a list of targets");
+    }
+    const auto size = static_cast<int64_t>(kernel_.code.size());
+    if (const auto targets = kernel_.indirect_targets.find(index); targets != kernel_.indirect_targets.end()) {
+      if (std::ranges::any_of(targets->second, [&](Index target) { return target == 0 || target >= size; })) {
+        return Refuse("it has an indirect branch that leaves its code");
+      }
+    }
+    if (!instruction.HasDisplacement()) return absl::OkStatus();
+    const int64_t target = index + 1 + instruction.Displacement() / kInstructionBytes;
+    const bool from_start = op == Op::kRet || kernel_.indirect_targets.contains(index);
+    const bool sound = from_start ? target == 0 : target >= 0 && target < size;
+    return sound ? absl::OkStatus() : Refuse("it has a branch that leaves its code");
+  }
+
+  const Cubin& cubin_;
+  Kernel kernel_;
+  std::vector<Index> functions_;
+  absl::flat_hash_set<Index> driver_calls_;
+  absl::flat_hash_map<Index, uint32_t> used_bytes_;  // Of loads that the compiler widened.
+};
+
+}  // namespace
+
+absl::StatusOr<Kernel> DecodeKernel(const Cubin& cubin, std::string_view name) {
+  if (const int architecture = ArchitectureOf(cubin.header()); architecture != kSupportedArchitecture) {
+    return Refuse(absl::StrCat("its code is for sm_", architecture, "; only sm_90 can be rewritten"));
+  }
+  return Decoder(cubin).Decode(name);
+}
+
+bool UsesDeviceHeap(const Cubin& cubin, std::string_view name) {
+  const auto info = cubin.FindSection(absl::StrCat(".nv.info.", name));
+  if (!info) return false;
+  const auto is_malloc = [&](uint32_t symbol) {
+    return symbol < cubin.symbols().size() && cubin.symbols()[symbol].name == "malloc";
+  };
+  return std::ranges::any_of(ParseAttributes(cubin.sections()[*info].data), [&](const Attribute& attribute) {
+    return attribute.id == AttributeId::kExterns && std::ranges::any_of(attribute.words, is_malloc);
+  });
+}
+
+}  // namespace cushadow::sass

@@ -1,0 +1,35 @@
+// The registers that checks may use. A twin needs no more of any resource than its original, apart
+// from a few bytes of stack, so it fits wherever the original does, at the same occupancy.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sass/kernel.h"
+
+namespace cushadow::sass {
+
+struct Resources {
+  int registers = 0;  // The twin's count.
+
+  RegisterSet written;       // By the original, anywhere.
+  RegisterSet borrowable;    // May be saved and restored, once matrix instructions have finished.
+  RegisterSet overwritable;  // May be overwritten at once, where they are dead.
+  bool has_matrices = false;
+  std::array<Reg, 6> slow_path_pairs{};
+
+  // Uniform registers and a uniform predicate that the original never writes.
+  std::vector<UReg> uniform_pairs;
+  std::optional<Pred> uniform_predicate;
+
+  bool sets_stack_pointer = false;
+};
+
+absl::StatusOr<Resources> FindResources(const Kernel& kernel);
+
+// The first even register which, with the next, is in `set`.
+std::optional<Reg> FirstPair(const RegisterSet& set);
+
+}  // namespace cushadow::sass

@@ -1,0 +1,198 @@
+#include "sass/rewriter.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "sass/assembler.h"
+#include "sass/check_plan.h"
+#include "sass/fast_path.h"
+#include "sass/opcodes.h"
+#include "sass/slow_path.h"
+#include "sass/twin_cubin.h"
+
+namespace cushadow::sass {
+namespace {
+
+using Label = Assembler::Label;
+
+// The twin's code is, in order: landing pads, the original with fast checks inline, a careful copy
+// of each run, and the slow path.
+//
+// Return addresses and jump tables hold offsets into the original code, in places that cannot all
+// be found. So they stay as they are, and each such offset holds a pad that jumps to the new place.
+class CodeWriter {
+ public:
+  CodeWriter(Kernel& kernel, const FlowGraph& graph, const Resources& resources, CheckPlan& plan)
+      : kernel_(kernel), graph_(graph), resources_(resources), plan_(plan), fast_(kernel, resources, plan, out_),
+        slow_(kernel, resources, out_, start_) {
+    labels_.reserve(graph.blocks.size());
+    for (size_t i = 0; i < graph.blocks.size(); ++i) labels_.push_back(out_.NewLabel());
+  }
+
+  absl::StatusOr<TwinCode> Write() && {
+    CUSHADOW_RETURN_IF_ERROR(GuardBorrowedRegisters());
+    out_.Bind(start_);
+    WritePads();
+    fast_.EmitPrologue();
+    WriteBody();
+    for (size_t i = 0; i < plan_.runs.size(); ++i) WriteCarefulRun(plan_.runs[i], run_labels_[i]);
+    slow_.EmitRoutine(plan_.layout);
+    return TwinCode{std::move(out_).Finish(), std::move(positions_)};
+  }
+
+ private:
+  struct RunLabels {
+    Label careful, passed, after;
+  };
+
+  // The slow path waits for all scoreboards before it borrows registers. An instruction that is
+  // still writing one of those without a scoreboard gets that of the next one of its kind.
+  absl::Status GuardBorrowedRegisters() {
+    RegisterSet exposed;
+    for (size_t i = 0; i < plan_.sites.size(); ++i) {
+      CUSHADOW_ASSIGN_OR_RETURN(const RegisterSet borrowed, slow_.Borrowed(plan_.sites[i]));
+      exposed |= borrowed & plan_.uses[i].in_flight.writes[InFlight::kUnguarded];
+    }
+    std::array<uint8_t, 1 << field::kOpcode.width> next_scoreboard{};
+    for (Index i = kernel_.code.size(); i-- > 0;) {
+      Instruction& instruction = kernel_.code[i];
+      uint8_t& next = next_scoreboard[instruction.Get(field::kOpcode)];
+      if (instruction.Int(field::kWriteScoreboard) != kNoScoreboard) {
+        next = instruction.Int(field::kWriteScoreboard);
+      } else if (Describe(instruction)->Is(trait::kLate) && (kernel_.effects[i].writes & exposed).any()) {
+        instruction.Set(field::kWriteScoreboard, next);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  void WritePads() {
+    if (graph_.register_targets.empty()) return;
+    const Label entry = out_.NewLabel();
+    out_.Copy(Branch(), {}, entry);
+    for (const Index target : graph_.register_targets) {
+      while (out_.size() < target) out_.Copy(Nop(), {});
+      out_.Copy(Branch(), {}, labels_[graph_.block_of[target]]);
+    }
+    out_.Bind(entry);
+  }
+
+  std::optional<Label> NewTarget(Index index) const {
+    const Instruction& instruction = kernel_.code[index];
+    if (!instruction.HasDisplacement()) return std::nullopt;
+    if (instruction.op() == Op::kRet || kernel_.indirect_targets.contains(index)) return start_;
+    return labels_[graph_.block_of[TargetOf(instruction, index)]];
+  }
+
+  void WriteCheck(const Run& run, const RunLabels& labels) {
+    if (run.terms.empty()) {
+      const Instruction& access = kernel_.code[plan_.sites[run.first_site].index];
+      const Instruction branch = access.guard() == kPT ? Branch() : BranchIfAny(access.guard());
+      out_.Emit(Instruction(branch).Wait(access.Int(field::kWaitMask)), labels.careful);
+      return;
+    }
+    fast_.EmitSave(run);
+    fast_.EmitCompares(run, 0);
+    out_.Emit(BranchIfAny(run.miss), labels.careful);
+    out_.Bind(labels.passed);
+    fast_.EmitRestore(run);
+  }
+
+  void WriteBody() {
+    auto run = plan_.runs.begin();
+    for (BlockId id = 0; id < graph_.blocks.size(); ++id) {
+      const Block& block = graph_.blocks[id];
+      out_.Bind(labels_[id]);
+      if (block.jumped_to) out_.AssumeRecentWrites(resources_.written);
+      for (Index i = block.begin; i < block.end; ++i) {
+        const bool runs_left = run != plan_.runs.end();
+        if (runs_left && plan_.sites[run->first_site].index == i) {
+          WriteCheck(*run, run_labels_.emplace_back(RunLabels{out_.NewLabel(), out_.NewLabel(), out_.NewLabel()}));
+        }
+        fast_.EmitIndexCopy(i);
+        out_.Copy(kernel_.code[i], kernel_.effects[i], NewTarget(i));
+        positions_.push_back(out_.size() - 1);
+        if (runs_left && plan_.sites[run->end_site - 1].index == i) {
+          out_.Bind(run_labels_.back().after);
+          ++run;
+        }
+      }
+    }
+  }
+
+  void WriteCarefulRun(const Run& run, const RunLabels& labels) {
+    out_.Bind(labels.careful);
+    out_.AssumeRecentWrites();
+    for (size_t tier = 1; !run.terms.empty() && tier < run.terms.front().tiers.size(); ++tier) {
+      const Label missed = out_.NewLabel();
+      fast_.EmitCompares(run, tier);
+      out_.Emit(BranchIfAny(run.miss), missed);
+      out_.Emit(Branch(), labels.passed);
+      out_.Bind(missed);
+    }
+    fast_.EmitRestore(run);
+    size_t site = run.first_site;
+    for (Index i = plan_.sites[site].index; site < run.end_site; ++i) {
+      if (plan_.sites[site].index != i) {
+        out_.Copy(Instruction(kernel_.code[i]).Set(field::kReuse, 0), kernel_.effects[i]);
+        continue;
+      }
+      const uint32_t class_index = plan_.class_of_site[site];
+      const Label back = slow_.EmitSite(plan_.sites[site], plan_.ranges_of_class[class_index]);
+      plan_.layout.sites.push_back({out_.PositionOf(back) * kInstructionBytes, i * kInstructionBytes,
+                                    class_index, plan_.sites[site].access});
+      ++site;
+    }
+    out_.Emit(Branch(), labels.after);
+  }
+
+  Kernel& kernel_;
+  const FlowGraph& graph_;
+  const Resources& resources_;
+  CheckPlan& plan_;
+  Assembler out_;
+  const Label start_ = out_.NewLabel();
+  FastPath fast_;
+  SlowPath slow_;
+  std::vector<Label> labels_;  // By block.
+  std::vector<RunLabels> run_labels_;
+  std::vector<Index> positions_;
+};
+
+// Puts the original's addresses into instructions that the loader would give the twin's own.
+absl::Status ResolveImmediates(Kernel& kernel, const VariableAddresses& variables) {
+  for (const Cubin::Relocation& relocation : kernel.cubin->RelocationsOf(kernel.text_section)) {
+    const Cubin::Symbol& symbol = kernel.cubin->symbols()[relocation.symbol];
+    Instruction& instruction = kernel.code[relocation.offset / kInstructionBytes];
+    if (instruction.op() == Op::kCallAbsolute) continue;
+    const bool high = relocation.type == Cubin::Relocation::kImmediateHigh;
+    const auto address = variables.find(relocation.symbol);
+    if (address == variables.end() || (!high && relocation.type != Cubin::Relocation::kImmediateLow)) {
+      return absl::UnimplementedError("its code refers to " + std::string(symbol.name) + ", which cannot be found");
+    }
+    instruction.Set(field::kImmediate, (address->second + relocation.addend) >> (high ? 32 : 0) & UINT32_MAX);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name,
+                                  const VariableAddresses& variables, bool all_slow) {
+  CUSHADOW_ASSIGN_OR_RETURN(Kernel kernel, DecodeKernel(cubin, name));
+  if (kernel.sites.empty()) return TwinImage();
+  CUSHADOW_RETURN_IF_ERROR(ResolveImmediates(kernel, variables));
+  const FlowGraph graph(kernel);
+  CUSHADOW_ASSIGN_OR_RETURN(const Resources resources, FindResources(kernel));
+  CUSHADOW_ASSIGN_OR_RETURN(CheckPlan plan, PlanChecks(kernel, graph, resources, all_slow));
+  if (plan.sites.empty()) return TwinImage();
+  CUSHADOW_ASSIGN_OR_RETURN(const TwinCode code, CodeWriter(kernel, graph, resources, plan).Write());
+
+  TwinImage twin{.reads_user_constants = kernel.reads_user_constants};
+  CUSHADOW_ASSIGN_OR_RETURN(twin.cubin, WriteTwinCubin(kernel, code, resources.registers, plan.layout, variables));
+  twin.slow_sites = std::ranges::count_if(plan.runs, [](const Run& run) { return run.terms.empty(); });
+  twin.layout = std::move(plan.layout);
+  return twin;
+}
+
+}  // namespace cushadow::sass

@@ -1,0 +1,30 @@
+// Makes a kernel's checked twin: a cubin with that kernel alone, one more parameter, and a check
+// before every global access.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "sass/cubin.h"
+#include "sass/twin_layout.h"
+
+namespace cushadow::sass {
+
+// Where the original module keeps its variables, by symbol. The twin uses those, not copies.
+using VariableAddresses = absl::flat_hash_map<uint32_t, uint64_t>;
+
+struct TwinImage {
+  std::string cubin;  // Empty if the kernel has no global access, and so needs no twin.
+  TwinLayout layout;
+  bool reads_user_constants = false;
+  size_t slow_sites = 0;  // Those that have no fast check.
+};
+
+// Fails, with a reason that reads well after the kernel's name, if it cannot be rewritten.
+absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name,
+                                  const VariableAddresses& variables, bool all_slow);
+
+}  // namespace cushadow::sass

@@ -1,0 +1,85 @@
+// The memory that a twin and the host share. slow_path.cc reads and writes it on the GPU.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace cushadow::abi {
+
+// A node of the map of legal ranges. Entries are sorted; unused ones begin at UINT64_MAX.
+struct MapEntry {
+  uint64_t begin;
+  uint64_t value;  // In a leaf, the range's end; above, the index of a child.
+};
+inline constexpr uint32_t kMapFanout = 32;
+inline constexpr uint32_t kMapNodes = 1 << 17;
+using MapNode = std::array<MapEntry, kMapFanout>;
+
+// Takes the place of node 0.
+struct MapHeader {
+  uint64_t oldest_version;  // Snapshots before this one may have been overwritten.
+};
+
+struct MapSnapshot {
+  uint32_t root;
+  uint32_t levels;
+  uint64_t version;
+};
+
+// A refused access. Posts form a ring in host memory.
+struct Post {
+  uint32_t ticket;  // Counts from 1, and is written last.
+  uint32_t site;    // Byte offset in the twin's code that the slow path returns to.
+  uint64_t launch;
+  uint64_t address;
+  uint32_t descriptor;
+  uint32_t expired;  // Nonzero if the map was too old to judge by, so the access went ahead.
+  std::array<uint32_t, 3> block;
+  std::array<uint32_t, 3> thread;
+  uint64_t unused;
+};
+inline constexpr uint32_t kMailboxPosts = 1 << 13;
+
+// Device memory, one for each context, zeroed at the start.
+inline constexpr uint32_t kClaimBits = 12;
+struct DevicePage {
+  std::array<std::byte, 128> zeros;  // Refused reads come from here.
+  std::array<std::byte, 128> sink;   // Refused writes go here.
+  uint32_t tickets;
+  std::array<uint32_t, 1 << kClaimBits> claims;  // Lets one warp post for each launch and site.
+};
+
+// A twin's extra parameter is a LaunchHeader followed by Bounds.
+struct LaunchHeader {
+  uint64_t launch;
+  uint64_t device_page;
+  uint64_t mailbox;
+  uint64_t map;
+  MapSnapshot snapshot;
+};
+
+// For the slow path, a half-open range. For the fast path, the first and last good value of an
+// address register.
+struct Bounds {
+  uint64_t low;
+  uint64_t high;
+
+  bool operator==(const Bounds&) const = default;
+};
+inline constexpr Bounds kNothing{1, 0};
+// As a class's first range: any range in the map is legal.
+inline constexpr Bounds kSearchMap{uint64_t{3} << 62, uint64_t{1} << 62};
+inline constexpr uint32_t kMaxRanges = 3;
+
+// A site's descriptor: what the slow path needs to know, in 32 bits. Zero in inactive threads.
+inline constexpr uint32_t kRangesOffsetMask = 0xffff;  // Where its ranges are in the constant bank.
+inline constexpr uint32_t kNeededBytesShift = 16;      // 5 bits
+inline constexpr uint32_t kAlignmentMaskShift = 21;    // 4 bits
+inline constexpr uint32_t kSecondRange = 1 << 25;
+inline constexpr uint32_t kThirdRange = 1 << 26;
+inline constexpr uint32_t kGeneric = 1 << 27;
+inline constexpr uint32_t kZeroFill = 1 << 28;
+inline constexpr uint32_t kWrites = 1 << 29;
+
+}  // namespace cushadow::abi

@@ -1,0 +1,108 @@
+#include "sass/twin_attributes.h"
+
+#include <algorithm>
+
+#include "sass/slow_path.h"
+
+namespace cushadow::sass {
+namespace {
+
+using enum AttributeId;
+
+constexpr uint32_t kSmallParameterBytes = 4096;  // More needs the newer form of record.
+
+uint32_t Mapped(SymbolMap symbols, uint32_t symbol) { return symbol < symbols.size() ? symbols[symbol] : 0; }
+
+// For a list of records that each begin with an instruction's offset, the words in a record.
+size_t OffsetStride(AttributeId id) {
+  switch (id) {
+    case kExitOffsets: case kS2rCtaidOffsets: case kLdCachemodOffsets: case kAtomSysOffsets:
+    case kCoopGroupOffsets: case kAtomF16EmulOffsets: case kIntWarpWideOffsets: case kSyscallOffsets:
+    case kMembarSysOffsets:
+      return 1;
+    case kAtom16EmulRegMap: case kUnusedLoadByteOffset:
+      return 2;
+    case kMbarrierOffsets:
+      return 4;
+    default:
+      return 0;
+  }
+}
+
+void MoveOffsets(Attribute& attribute, std::span<const Index> positions) {
+  std::vector<uint32_t>& words = attribute.words;
+  const auto move = [&](uint32_t& offset) {
+    const Index index = offset / kInstructionBytes;
+    if (index < positions.size()) offset = positions[index] * kInstructionBytes;
+  };
+  if (attribute.id == kIndirectBranchTargets) {  // The targets stay: they are the landing pads.
+    for (size_t at = 0; at + 3 <= words.size(); at += size_t{3} + words[at + 2]) move(words[at]);
+  } else if (const size_t stride = OffsetStride(attribute.id); stride != 0) {
+    for (size_t at = 0; at < words.size(); at += stride) move(words[at]);
+  }
+}
+
+uint32_t ParameterBankSymbol(const Kernel& kernel) {
+  const auto& symbols = kernel.cubin->symbols();
+  return std::ranges::find(symbols, kernel.parameter_section,
+                           [](const Cubin::Symbol& symbol) { return symbol.entry.st_shndx; }) -
+         symbols.begin();
+}
+
+void AppendParameters(const Kernel& kernel, const TwinLayout& layout, SymbolMap symbols,
+                      std::vector<Attribute>& attributes) {
+  std::vector<Parameter> parameters = layout.parameters;
+  parameters.push_back({layout.header_offset, layout.total_bytes - layout.header_offset});
+  for (uint32_t ordinal = parameters.size(); ordinal-- > 0;) {
+    constexpr uint32_t kInConstantBank = 0x1f000;
+    const auto [offset, bytes] = parameters[ordinal];
+    const bool small = layout.total_bytes <= kSmallParameterBytes;
+    attributes.push_back(Attribute::List(small ? kKparamInfo : kKparamInfoV2,
+                                         {0, offset << 16 | ordinal, small ? bytes << 18 | kInConstantBank : bytes}));
+  }
+  attributes.push_back({Attribute::kHalfFormat, kCbankParamSize, static_cast<uint16_t>(layout.total_bytes)});
+  attributes.push_back(Attribute::List(
+      kParamCbank, {Mapped(symbols, ParameterBankSymbol(kernel)), layout.total_bytes << 16 | layout.parameter_base}));
+}
+
+}  // namespace
+
+std::vector<Attribute> TwinKernelAttributes(const Kernel& kernel, const TwinLayout& layout,
+                                            std::span<const Index> positions, SymbolMap symbols) {
+  std::vector<Attribute> attributes;
+  for (Attribute attribute : kernel.attributes) {
+    const AttributeId id = attribute.id;
+    // Parameters are written afresh; annotations are notes for tools, of varying layout.
+    if (id == kKparamInfo || id == kKparamInfoV2 || id == kCbankParamSize || id == kParamCbank ||
+        id == kAnnotations) {
+      continue;
+    }
+    if (id == kExterns) {
+      for (uint32_t& symbol : attribute.words) symbol = Mapped(symbols, symbol);
+    }
+    MoveOffsets(attribute, positions);
+    attributes.push_back(std::move(attribute));
+  }
+  AppendParameters(kernel, layout, symbols, attributes);
+  return attributes;
+}
+
+std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, int registers, SymbolMap symbols) {
+  std::vector<Attribute> attributes;
+  for (Attribute attribute : kernel.cubin->module_attributes()) {
+    if (attribute.DescribesFunction() && attribute.words.size() >= 2) {
+      uint32_t& value = attribute.words[1];
+      if (attribute.words[0] == kernel.symbol) {
+        if (attribute.id == kRegcount) value = registers;
+        const bool stack = attribute.id == kFrameSize || attribute.id == kMinStackSize;
+        if (stack && value != UINT32_MAX) value += kSlowPathStackBytes;  // The maximum means unbounded.
+      }
+      attribute.words[0] = Mapped(symbols, attribute.words[0]);
+      if (attribute.words[0] == 0) continue;
+    }
+    attributes.push_back(std::move(attribute));
+  }
+  return attributes;
+}
+
+}  // namespace cushadow::sass

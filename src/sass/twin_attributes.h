@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "sass/attributes.h"
+#include "sass/kernel.h"
+#include "sass/twin_layout.h"
+
+namespace cushadow::sass {
+
+// Maps the original's symbols to the twin's. Those that the twin lacks map to 0.
+using SymbolMap = std::span<const uint32_t>;
+
+// The twin's .nv.info.NAME. `positions` says where each of the original's instructions went.
+std::vector<Attribute> TwinKernelAttributes(const Kernel& kernel, const TwinLayout& layout,
+                                            std::span<const Index> positions, SymbolMap symbols);
+
+// The twin's .nv.info.
+std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, int registers, SymbolMap symbols);
+
+}  // namespace cushadow::sass

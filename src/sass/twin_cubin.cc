@@ -1,0 +1,269 @@
+#include "sass/twin_cubin.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "base/status.h"
+#include "sass/bytes.h"
+#include "sass/twin_attributes.h"
+
+namespace cushadow::sass {
+namespace {
+
+constexpr uint64_t kMaxAlignment = 1 << 16;
+
+bool IsRelocationTable(const Elf64_Shdr& header) { return header.sh_type == SHT_RELA || header.sh_type == SHT_REL; }
+
+bool NamesSection(const Elf64_Shdr& header) {
+  return IsRelocationTable(header) || (header.sh_flags & SHF_INFO_LINK) != 0;
+}
+
+uint32_t AddString(std::string& table, std::string_view text) {
+  if (text.empty()) return 0;
+  const uint32_t offset = table.size();
+  table.append(text).push_back('\0');
+  return offset;
+}
+
+class CubinWriter {
+ public:
+  CubinWriter(const Kernel& kernel, const TwinCode& code, const VariableAddresses& variables)
+      : kernel_(kernel), code_(code), variables_(variables) {}
+
+  absl::StatusOr<std::string> Write(int registers, const TwinLayout& layout) && {
+    ChooseSections();
+    ChooseSymbols();
+    Out(kernel_.text_section).data.assign(reinterpret_cast<const char*>(code_.instructions.data()),
+                                          code_.instructions.size() * kInstructionBytes);
+    Out(kernel_.parameter_section).data.resize(layout.parameter_base + layout.total_bytes);
+    Out(kernel_.info_section).data =
+        SerializeAttributes(TwinKernelAttributes(kernel_, layout, code_.positions, new_symbol_));
+    for (Section& section : sections_) {
+      const std::string_view name = old_[section.old_index].name;
+      if (name == ".nv.info") section.data = SerializeAttributes(TwinModuleAttributes(kernel_, registers, new_symbol_));
+      if (name == ".nv.callgraph") section.data = CallGraph(section.data);
+      if (IsRelocationTable(section.header)) CUSHADOW_RETURN_IF_ERROR(Relocate(section));
+    }
+    WriteSymbols();
+    Relink(registers);
+    return Serialize();
+  }
+
+ private:
+  struct Section {
+    uint32_t old_index;
+    Elf64_Shdr header;
+    std::string data;
+  };
+
+  Section& Out(uint32_t old_index) { return sections_[new_section_[old_index]]; }
+
+  bool Keeps(uint32_t index, int depth = 0) const {
+    const Cubin::Section& section = old_[index];
+    const std::string_view name = section.name;
+    if (index == kernel_.text_section || index == kernel_.info_section || index == kernel_.parameter_section) {
+      return true;
+    }
+    if (name.starts_with(".text.") || absl::StrContains(name.substr(0, 16), "debug") || name == ".nv.prototype") {
+      return false;
+    }
+    if (name.starts_with(".nv.global")) return needs_own_variables_;
+    const uint32_t owner = section.header.sh_info;
+    const bool owned = NamesSection(section.header) || name.starts_with(".nv.info.") || name.starts_with(".nv.constant");
+    return !owned || owner == 0 || (owner < old_.size() && depth < 4 && Keeps(owner, depth + 1));
+  }
+
+  void ChooseSections() {
+    needs_own_variables_ = std::ranges::any_of(kernel_.bank_addresses, [&](const auto& entry) {
+      const uint32_t symbol = entry.second.symbol;
+      return cubin_.symbols()[symbol].IsDefined() && !cubin_.symbols()[symbol].IsFunction() &&
+             !variables_.contains(symbol);
+    });
+    new_section_.resize(old_.size());
+    for (uint32_t i = 0; i < old_.size(); ++i) {
+      if (i != 0 && !Keeps(i)) continue;
+      new_section_[i] = sections_.size();
+      const bool rebuilt = old_[i].header.sh_type == SHT_STRTAB || old_[i].header.sh_type == SHT_SYMTAB;
+      sections_.push_back({i, old_[i].header, std::string(rebuilt ? "" : old_[i].data)});
+    }
+  }
+
+  void ChooseSymbols() {
+    uint32_t count = 0;
+    for (const Cubin::Symbol& symbol : cubin_.symbols()) {
+      const uint32_t home = symbol.entry.st_shndx;
+      const bool kept = home == SHN_UNDEF || home >= old_.size() || new_section_[home] != 0;
+      new_symbol_.push_back(kept ? count++ : 0);
+    }
+  }
+
+  // Pairs of caller and callee, divided by markers that have a negative second word.
+  std::string CallGraph(std::string_view old) const {
+    std::string graph;
+    for (size_t at = 0; Fits(old, at, 8); at += 8) {
+      auto pair = Read<std::array<int32_t, 2>>(old, at);
+      bool kept = true;
+      for (int32_t& symbol : pair) {
+        if (symbol <= 0) continue;
+        symbol = std::cmp_less(symbol, new_symbol_.size()) ? static_cast<int32_t>(new_symbol_[symbol]) : 0;
+        kept &= symbol != 0;
+      }
+      if (kept) Append(graph, pair);
+    }
+    return graph;
+  }
+
+  // Applies what names a variable of the original module, and leaves the rest to the loader.
+  absl::Status Relocate(Section& table) {
+    const uint32_t target = table.header.sh_info;
+    const bool code = target == kernel_.text_section;
+    const size_t stride = table.header.sh_type == SHT_RELA ? sizeof(Elf64_Rela) : sizeof(Elf64_Rel);
+    std::string left;
+    for (size_t at = 0; Fits(table.data, at, stride); at += stride) {
+      Elf64_Rela entry{};
+      std::memcpy(&entry, table.data.data() + at, stride);
+      const uint32_t symbol = ELF64_R_SYM(entry.r_info);
+      const uint32_t type = ELF64_R_TYPE(entry.r_info);
+      if (symbol >= new_symbol_.size()) return absl::InvalidArgumentError("its cubin is inconsistent");
+      const auto address = variables_.find(symbol);
+      if (address != variables_.end() && code) continue;  // Already in the instruction.
+      if (address != variables_.end() && (type == Cubin::Relocation::kAddress64 || type == Cubin::Relocation::kGeneric64)) {
+        std::string& data = Out(target).data;
+        const uint64_t addend = stride == sizeof entry ? entry.r_addend : Read<uint64_t>(data, entry.r_offset);
+        sass::Write(data, entry.r_offset, address->second + addend);
+      } else if (new_symbol_[symbol] != 0) {
+        if (code) entry.r_offset = uint64_t{code_.positions[entry.r_offset / kInstructionBytes]} * kInstructionBytes;
+        entry.r_info = ELF64_R_INFO(new_symbol_[symbol], type);
+        left.append(reinterpret_cast<const char*>(&entry), stride);
+      } else if (old_[target].name != ".nv.constant4" && !old_[target].name.starts_with(".nv.global")) {
+        return absl::UnimplementedError("it uses a separately compiled function");
+      }
+    }
+    table.data = left;
+    return absl::OkStatus();
+  }
+
+  void WriteSymbols() {
+    Section& table = Out(*cubin_.FindSection(".symtab"));
+    std::string& names = Out(table.header.sh_link).data;
+    names.push_back('\0');
+    uint32_t locals = 0;
+    for (uint32_t i = 0; i < new_symbol_.size(); ++i) {
+      if (i != 0 && new_symbol_[i] == 0) continue;
+      Elf64_Sym entry = cubin_.symbols()[i].entry;
+      entry.st_name = AddString(names, cubin_.symbols()[i].name);
+      if (i == kernel_.symbol) {
+        entry.st_size = code_.instructions.size() * kInstructionBytes;
+      } else if (entry.st_shndx == kernel_.text_section && cubin_.symbols()[i].IsFunction()) {
+        const auto moved = [&](uint64_t offset) -> uint64_t {
+          return code_.positions[std::min(offset / kInstructionBytes, code_.positions.size() - 1)] * uint64_t{kInstructionBytes};
+        };
+        entry.st_size = moved(entry.st_value + entry.st_size) - moved(entry.st_value);
+        entry.st_value = moved(entry.st_value);
+      }
+      if (entry.st_shndx < old_.size()) entry.st_shndx = new_section_[entry.st_shndx];
+      if (i < table.header.sh_info) ++locals;
+      Append(table.data, entry);
+    }
+    table.header.sh_info = locals;
+  }
+
+  void Relink(int registers) {
+    std::string& names = Out(cubin_.header().e_shstrndx).data;
+    names.push_back('\0');
+    const auto moved = [&](uint32_t index) { return index < old_.size() ? new_section_[index] : 0; };
+    for (Section& section : sections_) {
+      Elf64_Shdr& header = section.header;
+      header.sh_name = AddString(names, old_[section.old_index].name);
+      header.sh_link = moved(header.sh_link);
+      if (section.old_index == kernel_.text_section) {
+        // Older compilers repeat the register count in the top byte.
+        header.sh_info = (header.sh_info >> 24 != 0 ? registers << 24 : 0) | new_symbol_[kernel_.symbol];
+      } else if (header.sh_type != SHT_SYMTAB) {
+        header.sh_info = moved(header.sh_info);
+      }
+    }
+  }
+
+  // The part of `old` that the twin has, or nothing.
+  std::optional<Elf64_Phdr> MovedSegment(const Elf64_Phdr& old) const {
+    const bool writable = (old.p_flags & PF_W) != 0;
+    uint64_t begin = UINT64_MAX;
+    uint64_t end = 0;
+    uint64_t zeroed = 0;
+    for (const Section& section : sections_) {
+      const Elf64_Shdr& before = old_[section.old_index].header;
+      const uint64_t bytes = old_[section.old_index].data.size();
+      const bool inside = before.sh_offset >= old.p_offset && before.sh_offset + bytes <= old.p_offset + old.p_memsz;
+      if (!inside || (before.sh_flags & SHF_ALLOC) == 0 || ((before.sh_flags & SHF_WRITE) != 0) != writable) continue;
+      begin = std::min(begin, section.header.sh_offset);
+      end = std::max(end, section.header.sh_offset + section.data.size());
+      if (!HasFileBytes(before)) zeroed = RoundUp(zeroed, std::max(before.sh_addralign, 1UL)) + before.sh_size;
+    }
+    if (end == 0) return std::nullopt;
+    Elf64_Phdr segment = old;
+    segment.p_offset = begin;
+    segment.p_filesz = end - begin;
+    segment.p_memsz = segment.p_filesz + zeroed;
+    return segment;
+  }
+
+  std::string Serialize() {
+    Elf64_Ehdr header = cubin_.header();
+    std::string file(sizeof header, '\0');
+    const auto align = [&](uint64_t to) {
+      file.resize(RoundUp(file.size(), std::clamp<uint64_t>(to, 1, kMaxAlignment)));
+      return file.size();
+    };
+    std::vector<Section*> in_file_order;
+    for (Section& section : std::span(sections_).subspan(1)) in_file_order.push_back(&section);
+    std::ranges::stable_sort(in_file_order, {}, [](const Section* section) { return section->header.sh_offset; });
+    for (Section* section : in_file_order) {
+      section->header.sh_offset = align(section->header.sh_addralign);
+      if (HasFileBytes(section->header)) section->header.sh_size = section->data.size();
+      file += section->data;
+    }
+    header.e_shoff = align(8);
+    header.e_shnum = sections_.size();
+    header.e_shstrndx = new_section_[header.e_shstrndx];
+    for (const Section& section : sections_) Append(file, section.header);
+
+    std::vector<Elf64_Phdr> segments;
+    for (size_t i = 0; i < header.e_phnum; ++i) {
+      auto segment = Read<Elf64_Phdr>(cubin_.bytes(), header.e_phoff + i * sizeof(Elf64_Phdr));
+      if (segment.p_offset == header.e_phoff) {  // It describes this table.
+        segment.p_offset = file.size();
+        segments.push_back(segment);
+      } else if (const std::optional<Elf64_Phdr> moved = MovedSegment(segment)) {
+        segments.push_back(*moved);
+      }
+    }
+    header.e_phoff = segments.empty() ? 0 : file.size();
+    header.e_phnum = segments.size();
+    for (Elf64_Phdr segment : segments) {
+      if (segment.p_offset == header.e_phoff) segment.p_filesz = segment.p_memsz = segments.size() * sizeof segment;
+      Append(file, segment);
+    }
+    sass::Write(file, 0, header);
+    return file;
+  }
+
+  const Kernel& kernel_;
+  const TwinCode& code_;
+  const VariableAddresses& variables_;
+  const Cubin& cubin_ = *kernel_.cubin;
+  const std::vector<Cubin::Section>& old_ = cubin_.sections();
+  bool needs_own_variables_ = false;
+  std::vector<Section> sections_;
+  std::vector<uint32_t> new_section_;  // By old index; 0 if dropped.
+  std::vector<uint32_t> new_symbol_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code, int registers,
+                                           const TwinLayout& layout, const VariableAddresses& variables) {
+  return CubinWriter(kernel, code, variables).Write(registers, layout);
+}
+
+}  // namespace cushadow::sass

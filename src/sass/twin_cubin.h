@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sass/kernel.h"
+#include "sass/rewriter.h"
+#include "sass/twin_layout.h"
+
+namespace cushadow::sass {
+
+struct TwinCode {
+  std::vector<Instruction> instructions;
+  std::vector<Index> positions;  // Where each of the original's instructions went.
+};
+
+// Cuts the kernel out of its cubin, with new code and parameters. Whole modules can be a thousand
+// times larger than one kernel.
+absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code, int registers,
+                                           const TwinLayout& layout, const VariableAddresses& variables);
+
+}  // namespace cushadow::sass

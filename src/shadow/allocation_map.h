@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "absl/container/btree_map.h"
+#include "report/finding.h"
+#include "shadow/range_tree.h"
+
+namespace cushadow::shadow {
+
+// Counts changes to the map, so that a report can look at the map as it stood at a launch.
+using Epoch = uint64_t;
+
+struct Range {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+
+  bool operator==(const Range&) const = default;
+};
+
+struct Record : report::Allocation {
+  uint64_t padding = 0;        // Bytes after the end that nothing else can own.
+  const void* owner = nullptr;  // The context or module whose end frees it, if any.
+  bool pool = false;           // A block that holds tensors: only those are legal.
+  Epoch born = 0;
+  Epoch died = UINT64_MAX;
+};
+
+// Every live allocation and the recently freed ones. The driver's allocations are blocks;
+// a framework's tensors lie inside blocks. Thread-safe.
+class AllocationMap {
+ public:
+  static constexpr size_t kRememberedFrees = 1 << 16;
+
+  // Holds the map's lock, so that everything read through it is of one epoch.
+  class View {
+   public:
+    explicit View(AllocationMap& map) : map_(map), lock_(map.mutex_) {}
+
+    Epoch epoch() const { return map_.epoch_; }
+
+    // The legal range that holds `address`.
+    std::optional<Range> Find(uint64_t address) const;
+
+    // The block that holds `address`, even if it is a pool.
+    std::optional<Record> Block(uint64_t address) const;
+
+    // The legal range closest to an address that is in none, if one is close.
+    std::optional<Range> Nearest(uint64_t address) const;
+
+    std::optional<abi::MapSnapshot> Snapshot() { return map_.legal_.Snapshot(); }
+
+    // What `address` was part of at an earlier epoch, padding included: a legal allocation, a
+    // pool, or the allocation freed last before then.
+    std::optional<Record> LiveAt(uint64_t address, Epoch epoch) const;
+    std::optional<Record> PoolAt(uint64_t address, Epoch epoch) const;
+    std::optional<Record> FreedBefore(uint64_t address, Epoch epoch) const;
+
+   private:
+    std::optional<Record> Existing(uint64_t address, Epoch epoch, bool pool) const;
+
+    AllocationMap& map_;
+    std::lock_guard<std::mutex> lock_;
+  };
+
+  explicit AllocationMap(std::span<abi::MapNode> tree_memory) : legal_(tree_memory) {}
+
+  Epoch Now();
+
+  // Drops whatever it overlaps, which was freed without our seeing it. Adjacent virtual memory
+  // mappings become one block, since a program may use them as one.
+  void AddBlock(Record block);
+
+  // These spare blocks that are younger than `seen`, the epoch before the driver freed the memory:
+  // another thread may have been given the address since.
+  void RemoveBlock(uint64_t begin, Epoch seen, report::StackId freed_at);
+  void Unmap(Range range, Epoch seen, report::StackId freed_at);
+  void RemoveOwnedBy(const void* owner, Epoch seen, report::StackId freed_at);
+
+  // Makes a pool of the block around it. Does nothing if there is no such block.
+  void AddTensor(Record tensor);
+  void RemoveTensor(uint64_t begin, report::StackId freed_at);
+
+ private:
+  using Records = absl::btree_map<uint64_t, Record>;
+
+  void Insert(Records& records, const Record& record);
+  Records::iterator Erase(Records& records, Records::iterator position);
+  Records::iterator Retire(Records& records, Records::iterator position, report::StackId freed_at);
+  Records::iterator RetireBlock(Records::iterator block, report::StackId freed_at);
+  void RetireTensors(Range range, report::StackId freed_at);
+  void Remember(Record record, report::StackId freed_at);
+  void MergeMappings(Record& block);
+
+  std::mutex mutex_;
+  Epoch epoch_ = 0;
+  Records blocks_;
+  Records tensors_;
+  std::deque<Record> freed_;  // Oldest first.
+  RangeTree legal_;           // Tensors, and blocks that are not pools.
+};
+
+// The process's map, and the memory of its RangeTree.
+AllocationMap& Allocations();
+std::span<abi::MapNode> AllocationTreeMemory();
+
+}  // namespace cushadow::shadow

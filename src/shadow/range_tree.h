@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+
+#include "sass/twin_abi.h"
+
+namespace cushadow::shadow {
+
+// The set of legal address ranges, in the form that a kernel's slow path searches: a B+ tree in
+// memory that the GPU can map. Nodes are copied on write, so a snapshot costs nothing and stays as
+// it was while the host goes on allocating.
+//
+// Replaced nodes are reused oldest first, without waiting for the GPU. Reuse expires the snapshots
+// that held the node, which a kernel learns from the header before it calls an access bad.
+//
+// Not thread-safe. Ranges must not overlap.
+class RangeTree {
+ public:
+  // `memory` must be zeroed and outlive the tree. Its first node holds the abi::MapHeader.
+  explicit RangeTree(std::span<abi::MapNode> memory);
+
+  void Insert(uint64_t begin, uint64_t end);
+  void Erase(uint64_t begin);
+
+  // Nothing if the ranges have outgrown the memory.
+  std::optional<abi::MapSnapshot> Snapshot();
+
+ private:
+  static constexpr size_t kMaxLevels = 8;
+  struct NodeState {
+    uint64_t version;  // In which it was written.
+    uint32_t count;
+  };
+  struct Step {
+    uint32_t node;
+    uint32_t slot;
+  };
+  struct Retired {
+    uint64_t version;  // The first that does not hold it.
+    uint32_t node;
+  };
+  using Path = std::array<Step, kMaxLevels>;
+
+  bool Reserve();
+  uint32_t NewNode();
+  uint32_t Writable(uint32_t node);
+  Path WritablePath(uint64_t key);
+  void InsertAt(uint32_t node, uint32_t slot, abi::MapEntry entry);
+  void RefreshKeys(const Path& path, size_t level);
+
+  std::span<abi::MapNode> nodes_;
+  std::deque<NodeState> states_;
+  std::deque<Retired> retired_;
+  uint32_t root_ = 0;
+  uint32_t levels_ = 1;
+  uint64_t version_ = 1;
+  bool sealed_ = false;  // Whether a snapshot of `version_` is out.
+  bool full_ = false;
+};
+
+}  // namespace cushadow::shadow

@@ -1,0 +1,95 @@
+#include "shadow/verdict.h"
+
+#include <charconv>
+#include <string_view>
+
+#include "absl/strings/str_split.h"
+#include "base/files.h"
+
+namespace cushadow::shadow {
+namespace {
+
+using report::Kind;
+
+// The driver reserves device addresses in the host's address space, without access rights.
+bool IsReadableOnHost(uint64_t address) {
+  const absl::StatusOr<std::string> maps = ReadFile("/proc/self/maps");
+  if (!maps.ok()) return false;
+  for (const std::string_view line : absl::StrSplit(*maps, '\n', absl::SkipEmpty())) {
+    Range range;
+    const char* rest = std::from_chars(line.begin(), line.end(), range.begin, 16).ptr;
+    rest = std::from_chars(rest + 1, line.end(), range.end, 16).ptr;
+    if (range.begin <= address && address < range.end) return rest[1] == 'r';
+  }
+  return false;
+}
+
+uint64_t Distance(uint64_t a, uint64_t b) { return a < b ? b - a : a - b; }
+
+// Blames the root closest to the address among those for which `lookup` finds an allocation.
+template <class Lookup>
+Verdict BlameRoot(const BadAccess& access, Kind kind, Lookup lookup) {
+  Verdict verdict{.kind = kind};
+  for (size_t i = 0; i < access.roots.size(); ++i) {
+    const uint64_t root = access.roots[i];
+    if (verdict.root &&
+        Distance(root, access.address) >= Distance(access.roots[*verdict.root], access.address)) {
+      continue;
+    }
+    if (const std::optional<Record> record = lookup(root)) {
+      verdict.root = i;
+      verdict.allocation = *record;
+    }
+  }
+  return verdict;
+}
+
+Verdict Classify(const AllocationMap::View& map, const BadAccess& access) {
+  const auto live = [&](uint64_t address) { return map.LiveAt(address, access.epoch); };
+  const auto freed = [&](uint64_t address) {
+    const std::optional<Record> now = live(address);
+    return now && now->Contains(address) ? std::nullopt : map.FreedBefore(address, access.epoch);
+  };
+  const std::optional<Record> around = live(access.address);
+  const Verdict from_live = BlameRoot(access, Kind::kOutOfBounds, live);
+  const bool has_root = from_live.allocation.has_value();
+
+  if (access.misaligned) {
+    const bool same = has_root && around && around->begin == from_live.allocation->begin;
+    return {Kind::kMisaligned, same ? from_live.root : std::nullopt, around};
+  }
+  if (access.certain && has_root) return from_live;
+  Verdict from_freed = BlameRoot(access, Kind::kUseAfterFree, freed);
+  if (from_freed.allocation && from_freed.allocation->Contains(access.address)) return from_freed;
+  if (around) {  // In the padding after a live allocation, or across its end.
+    if (has_root && around->begin == from_live.allocation->begin) return from_live;
+    return {Kind::kOutOfBounds, std::nullopt, around};
+  }
+  if (from_freed.allocation) return from_freed;
+  if (has_root) return from_live;
+  if (const auto record = freed(access.address)) return {Kind::kUseAfterFree, std::nullopt, record};
+  if (const auto pool = map.PoolAt(access.address, access.epoch)) {
+    return {Kind::kWildPointer, std::nullopt, std::nullopt, pool};
+  }
+  Verdict verdict = BlameRoot(access, IsReadableOnHost(access.address) ? Kind::kHostPointer : Kind::kWildPointer,
+                              [](uint64_t /*root*/) { return Record{}; });
+  verdict.allocation.reset();
+  return verdict;
+}
+
+}  // namespace
+
+Verdict Judge(const AllocationMap::View& map, const BadAccess& access) {
+  Verdict verdict = Classify(map, access);
+  if (!verdict.allocation) return verdict;
+  // The report is about the launch: a later free is beside the point.
+  if (verdict.kind != Kind::kUseAfterFree) verdict.allocation->freed_at = report::StackId::kNone;
+  const std::optional<Record> holder = map.LiveAt(access.address, access.epoch);
+  if (holder && holder->Contains(access.address) && holder->begin != verdict.allocation->begin) {
+    verdict.neighbour = *holder;
+    verdict.neighbour->freed_at = report::StackId::kNone;
+  }
+  return verdict;
+}
+
+}  // namespace cushadow::shadow

@@ -1,0 +1,30 @@
+# Everything here is built by the target 'tests', into build/tests.
+find_package(GTest REQUIRED)
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+
+# nvcc(OUTPUT SOURCE FLAG...)
+function(nvcc output source)
+  add_custom_command(OUTPUT ${output} DEPENDS ${source} VERBATIM
+    COMMAND ${CUSHADOW_CUDA}/bin/nvcc -std=c++17 ${ARGN} -L${CUSHADOW_CUDA}/lib -o ${output} ${source})
+  set(nvcc_outputs ${nvcc_outputs} ${output} PARENT_SCOPE)
+endfunction()
+
+set(kernels ${here}/kernels/kernels.cu)
+set(two_architectures -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90)
+nvcc(kernels.cubin ${kernels} -cubin -arch=sm_90)
+nvcc(kernels.ptx ${kernels} -ptx -arch=sm_90)
+nvcc(kernels_sm80.cubin ${kernels} -cubin -arch=sm_80)
+nvcc(kernels_plain.fatbin ${kernels} -fatbin ${two_architectures} --compress-mode=none)
+nvcc(kernels_lz4.fatbin ${kernels} -fatbin ${two_architectures} -Xfatbin=-compress-all --compress-mode=speed)
+nvcc(kernels_zstd.fatbin ${kernels} -fatbin ${two_architectures} -Xfatbin=-compress-all --compress-mode=size)
+add_custom_target(cuda_programs DEPENDS ${nvcc_outputs})
+
+add_executable(rewrite_all tools/rewrite_all.cc)
+target_link_libraries(rewrite_all PRIVATE cushadow_sass)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
+add_executable(unit_tests ${unit_sources})
+target_compile_definitions(unit_tests PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(unit_tests PRIVATE cushadow_launch GTest::gmock GTest::gtest_main)
+
+add_custom_target(tests DEPENDS cuda_programs rewrite_all unit_tests)

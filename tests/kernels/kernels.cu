@@ -1,0 +1,194 @@
+// Kernels for tests/programs/scenarios.py, one for each way of reaching memory. They use integers
+// only, so that the fake driver can run them too.
+
+#include <cuda_pipeline.h>
+
+#include <cassert>
+#include <cstdio>
+
+#define KERNEL extern "C" __global__ void
+
+__device__ int Index() { return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x); }
+
+KERNEL fill(int* out, int count, int value) {
+  if (Index() < count) out[Index()] = value + Index();
+}
+
+KERNEL gather(const int* table, const long long* ids, int* out) { out[Index()] = table[ids[Index()]]; }
+
+template <class T>
+__device__ void Copy(const T* in, T* out) {
+  out[Index()] = in[Index()];
+}
+KERNEL copy1(const char* in, char* out) { Copy(in, out); }
+KERNEL copy2(const short* in, short* out) { Copy(in, out); }
+KERNEL copy4(const int* in, int* out) { Copy(in, out); }
+KERNEL copy8(const int2* in, int2* out) { Copy(in, out); }
+KERNEL copy16(const int4* in, int4* out) { Copy(in, out); }
+
+// Several offsets from one register, some negative.
+KERNEL stencil(const int* in, int* out, int first) {
+  const int* centre = in + first + Index();
+  out[Index()] = centre[-2] + centre[-1] + centre[0] + centre[1] + centre[2];
+}
+
+KERNEL histogram(const int* values, int* bins) { atomicAdd(bins + values[Index()], 1); }
+
+KERNEL exchange(int* cells, int* out) { out[Index()] = atomicExch(cells + Index(), 7); }
+
+// Swaps the word around each element, as PyTorch does for atomics on narrow types.
+KERNEL add_to_bytes(unsigned char* bytes) {
+  unsigned char* mine = bytes + Index();
+  const unsigned skew = reinterpret_cast<size_t>(mine) & 3;
+  auto* word = reinterpret_cast<unsigned*>(mine - skew);
+  for (unsigned old = *word, seen; (seen = atomicCAS(word, old, old + (1U << 8 * skew))) != old;) old = seen;
+}
+
+KERNEL stage(const int4* in, int4* out) {
+  __shared__ int4 tile[32];
+  __pipeline_memcpy_async(tile + threadIdx.x, in + threadIdx.x, sizeof(int4));
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncthreads();
+  out[threadIdx.x] = tile[blockDim.x - 1 - threadIdx.x];
+}
+
+// Reads only the first `bytes` bytes, and fills the rest of the tile with zeros.
+KERNEL stage_partly(const int4* in, int4* out, int bytes) {
+  __shared__ int4 tile[32];
+  const int mine = max(0, min(16, bytes - 16 * static_cast<int>(threadIdx.x)));
+  const auto slot = static_cast<unsigned>(__cvta_generic_to_shared(tile + threadIdx.x));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;\ncp.async.wait_all;" ::"r"(slot),
+               "l"(in + threadIdx.x), "r"(mine)
+               : "memory");
+  out[threadIdx.x] = tile[threadIdx.x];
+}
+
+struct View {
+  int first;
+  const int* in;
+  long long stride;
+  int* out;
+};
+KERNEL through_struct(View view) { view.out[Index()] = view.in[(view.first + Index()) * view.stride]; }
+
+// As large as the parameters of PyTorch's foreach kernels.
+struct Lists {
+  int* tensors[480];
+  unsigned char tensor_of_block[64];
+};
+KERNEL per_block(Lists lists, int first) { lists.tensors[lists.tensor_of_block[blockIdx.x]][first + threadIdx.x] += 1; }
+KERNEL per_thread(Lists lists, int first) { lists.tensors[lists.tensor_of_block[threadIdx.x]][first] = 1; }
+
+KERNEL through_table(int* const* table, int index) { table[Index()][index] = Index(); }
+
+KERNEL either(int* even, int* odd, int index) { (Index() % 2 == 0 ? even : odd)[index + Index() / 2] = Index(); }
+
+// Its base points before the array on purpose.
+KERNEL shifted_base(int* base, int first) { base[first + Index()] = Index(); }
+
+__device__ __noinline__ int SumPair(const int* values, int at) { return values[at] + values[at + 1]; }
+KERNEL calls(const int* first, const int* second, int* out) {
+  out[Index()] = SumPair(first, Index()) + SumPair(second, Index());
+}
+
+__device__ __noinline__ int ReadFirst(const int* values) { return values[0]; }
+__device__ __noinline__ int ReadFifth(const int* values) { return values[4]; }
+__device__ int (*readers[2])(const int*) = {ReadFirst, ReadFifth};
+KERNEL calls_indirectly(const int* in, int* out) { out[Index()] = readers[Index() % 2](in + Index()); }
+
+KERNEL jump_table(const int* in, int* out) {
+  int value = 0;
+  asm("{ targets: .branchtargets A, B, C;\nbrx.idx %1, targets;\n"
+      "A: ld.s32 %0, [%2];\nbra.uni End;\nB: ld.s32 %0, [%2+4];\nbra.uni End;\nC: ld.s32 %0, [%2+8];\nEnd: }"
+      : "=r"(value)
+      : "r"(blockIdx.x), "l"(in));
+  out[Index()] = value;
+}
+
+// One instruction that reaches shared memory in some threads and global memory in others.
+KERNEL generic(int* out, int first) {
+  __shared__ int tile[64];
+  int* volatile target = threadIdx.x % 2 == 0 ? tile : out + first;
+  target[threadIdx.x] = static_cast<int>(threadIdx.x);
+  __syncthreads();
+  if (threadIdx.x % 2 == 0) out[threadIdx.x] = tile[threadIdx.x];
+}
+
+struct Table {
+  int values[8];
+};
+KERNEL grid_constant(const __grid_constant__ Table table, const Table* other, int* out) {
+  const Table* volatile chosen = threadIdx.x % 2 == 0 ? &table : other;
+  out[threadIdx.x] = chosen->values[threadIdx.x];
+}
+
+__device__ int counters[32];
+__constant__ int weights[4] = {1, 2, 3, 4};
+KERNEL count_up() { counters[threadIdx.x] += weights[threadIdx.x % 4]; }
+
+// Loops of differing lengths, then shuffles and barriers that rely on warps having stayed whole.
+KERNEL divergent(const int* in, int* out, int count) {
+  __shared__ int totals[32];
+  int sum = 0;
+  for (int i = Index(); i < count; i += 37 + in[i] % 5) {
+    if (in[i] % 3 == 0) {
+      sum += in[count - 1 - i];
+    } else if (in[i] % 3 == 1) {
+      sum -= in[i / 2] * 3;
+    }
+  }
+  sum += in[Index()];
+  for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(~0U, sum, step) ^ in[step + threadIdx.x];
+  if (threadIdx.x % 32 == 0) totals[threadIdx.x / 32] = sum;
+  __syncthreads();
+  out[Index()] = sum + totals[(threadIdx.x / 32 + 1) % (blockDim.x / 32)] + __ballot_sync(~0U, in[Index()] & 1);
+}
+
+// More live values and predicates than there are registers for, so that pointers are spilled.
+extern "C" __global__ void __launch_bounds__(1024, 2) crowded(const int* in, int* out, int count, int rounds) {
+  int values[40];
+  for (int i = 0; i < 40; ++i) values[i] = i;
+#pragma unroll 1
+  for (int round = 0; round < rounds; ++round) {
+#pragma unroll
+    for (int i = 0; i < 40; ++i) {
+      const int at = Index() + 32 * i;
+      values[i] = values[i] * values[(i + 7) % 40] + (at < count ? in[at + round] : 1);
+    }
+  }
+  for (int i = 0; i < 40; ++i) out[Index() * 40 + i] = values[i];
+}
+
+KERNEL no_access() {}
+
+// The fake driver cannot run the rest.
+
+KERNEL talkative(int* out, int count) {
+  assert(count > 0);
+  printf("thread %d sees %d\n", Index(), out[Index()]);
+  out[Index() + count] = 1;
+}
+
+#if __CUDA_ARCH__ >= 900
+KERNEL bulk_store(int* out) {
+  __shared__ alignas(16) int tile[4];
+  tile[0] = tile[1] = tile[2] = tile[3] = 5;
+  asm volatile(
+      "fence.proxy.async;\ncp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 16;\n"
+      "cp.async.bulk.commit_group;\ncp.async.bulk.wait_group 0;" ::"l"(out),
+      "r"(static_cast<unsigned>(__cvta_generic_to_shared(tile)))
+      : "memory");
+}
+#endif
+
+KERNEL use_heap(int* out) {
+  auto* volatile block = static_cast<int*>(malloc(sizeof(int)));
+  *block = 9;
+  *out = *block;
+  free(block);
+}
+
+KERNEL wait_for(const volatile int* flag) {
+  while (*flag == 0) __nanosleep(1000);
+}

@@ -1,0 +1,60 @@
+#include "tools.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/files.h"
+
+namespace cushadow::test {
+namespace {
+
+uint64_t Encoding(std::string_view line) { return std::strtoull(line.data() + line.rfind("0x"), nullptr, 16); }
+
+std::vector<Listed> RunNvdisasm(std::string_view flags, std::string_view bytes) {
+  const std::string input = absl::StrCat(testing::TempDir(), "cushadow-test-", getpid());
+  const std::string output = input + ".txt";
+  EXPECT_TRUE(AppendToFile(input, bytes).ok());
+  const char* tool = getenv("NVDISASM");
+  const int status = system(absl::StrCat("'", tool != nullptr ? tool : "nvdisasm", "' -hex ", flags, " '", input,
+                                         "' >'", output, "'").c_str());
+  EXPECT_EQ(status, 0) << "nvdisasm failed, or is not in $NVDISASM or on the PATH";
+  const std::string listing = ReadFile(output).value();
+  std::remove(input.c_str());
+  std::remove(output.c_str());
+
+  // An instruction takes two lines, each of which ends in half of its encoding.
+  const std::vector<std::string_view> lines = absl::StrSplit(listing, '\n');
+  std::vector<Listed> listed;
+  for (size_t i = 0; i + 1 < lines.size(); ++i) {
+    const std::string_view line = lines[i];
+    if (line.find("/* 0x") == std::string_view::npos) continue;
+    const size_t begin = line.find("*/") + 2;
+    std::string text(line.substr(begin, line.find(';') - begin));
+    absl::RemoveExtraAsciiWhitespace(&text);
+    listed.push_back({{Encoding(line), Encoding(lines[++i])}, text});
+  }
+  return listed;
+}
+
+}  // namespace
+
+std::string BuiltFile(const std::string& name) { return ReadFile(CUSHADOW_TEST_BUILD "/" + name).value(); }
+
+const sass::Cubin& TestKernels() {
+  static const auto* const cubin = sass::Cubin::Parse(BuiltFile("kernels.cubin")).value().release();
+  return *cubin;
+}
+
+std::vector<Listed> DisassembleCubin(std::string_view cubin) { return RunNvdisasm("-c", cubin); }
+
+std::vector<Listed> Disassemble(std::span<const sass::Instruction> code) {
+  return RunNvdisasm("-b SM90", {reinterpret_cast<const char*>(code.data()), code.size_bytes()});
+}
+
+}  // namespace cushadow::test
