@@ -19,6 +19,14 @@ nvcc(kernels_lz4.fatbin ${kernels} -fatbin ${two_architectures} -Xfatbin=-compre
 nvcc(kernels_zstd.fatbin ${kernels} -fatbin ${two_architectures} -Xfatbin=-compress-all --compress-mode=size)
 add_custom_target(cuda_programs DEPENDS ${nvcc_outputs})
 
+# Like the real driver, it exports only the driver's functions, and calls its own directly.
+file(GLOB fake_sources CONFIGURE_DEPENDS fake_driver/*.cc)
+add_library(fake_driver SHARED ${fake_sources})
+target_link_libraries(fake_driver PRIVATE cushadow_sass)
+target_link_options(fake_driver PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,ALL -static-libstdc++)
+set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
+
 add_executable(rewrite_all tools/rewrite_all.cc)
 target_link_libraries(rewrite_all PRIVATE cushadow_sass)
 
@@ -27,4 +35,4 @@ add_executable(unit_tests ${unit_sources})
 target_compile_definitions(unit_tests PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(unit_tests PRIVATE cushadow_launch GTest::gmock GTest::gtest_main)
 
-add_custom_target(tests DEPENDS cuda_programs rewrite_all unit_tests)
+add_custom_target(tests DEPENDS cuda_programs fake_driver rewrite_all unit_tests)

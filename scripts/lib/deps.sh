@@ -95,9 +95,9 @@ need_libunwind() {
   )
 }
 
-# Sets $cuda to a CUDA 13 toolkit: the installed one, or else NVIDIA's wheels.
+# Sets $cuda to CUDA 13.0: the installed one, or else NVIDIA's wheels.
 need_cuda() {
-  if nvcc --version 2>/dev/null | grep -q 'release 13\.'; then
+  if nvcc --version 2>/dev/null | grep -q 'release 13\.0,'; then
     cuda=$(dirname "$(dirname "$(readlink -f "$(command -v nvcc)")")")
     [[ -f $cuda/include/cuda.h ]] && return 0
   fi

@@ -142,7 +142,7 @@ KERNEL divergent(const int* in, int* out, int count) {
   for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(~0U, sum, step) ^ in[step + threadIdx.x];
   if (threadIdx.x % 32 == 0) totals[threadIdx.x / 32] = sum;
   __syncthreads();
-  out[Index()] = sum + totals[(threadIdx.x / 32 + 1) % (blockDim.x / 32)] + __ballot_sync(~0U, in[Index()] & 1);
+  out[Index()] = sum + totals[(threadIdx.x / 32 + 1) % 4] + __ballot_sync(~0U, in[Index()] & 1);
 }
 
 // More live values and predicates than there are registers for, so that pointers are spilled.

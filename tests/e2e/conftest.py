@@ -1,0 +1,110 @@
+"""Runs client programs under the built library, on the fake driver and, if there is one, a GPU."""
+
+import dataclasses
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("CUSHADOW_BUILD", ROOT / "build")).resolve()
+PROGRAMS = ROOT / "tests/programs"
+CUSHADOW = BUILD / "bin/cushadow"
+LIBRARY = BUILD / "lib/libcushadow.so"
+
+sys.path.insert(0, str(PROGRAMS))
+
+
+@functools.cache
+def has_hopper():
+    if not shutil.which("nvidia-smi"):
+        return False
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    return subprocess.run(query, capture_output=True, text=True, check=False).stdout.startswith("9.0")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_hopper():
+        pytest.skip("needs an H100 or H200")
+
+
+@dataclasses.dataclass
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+    findings: list
+    summaries: list
+
+    def __repr__(self):
+        return f"status {self.status}\n{self.stderr}"
+
+    @property
+    def finding(self):
+        assert len(self.findings) == 1, self
+        return self.findings[0]
+
+    @property
+    def summary(self):
+        assert len(self.summaries) == 1, self
+        return self.summaries[0]
+
+
+class Runner:
+    def __init__(self, folder, is_gpu):
+        self.is_gpu = is_gpu
+        self.folder = folder
+        self.log = folder / "log.jsonl"
+        self.environment = {**os.environ, "CUSHADOW_BUILD": str(BUILD), "PYTHONPATH": str(PROGRAMS)}
+        if not is_gpu:
+            self.environment["LD_LIBRARY_PATH"] = str(BUILD / "tests/fake_driver")
+
+    def native(self, *command, **variables):
+        self.log.unlink(missing_ok=True)
+        done = subprocess.run(
+            [str(word) for word in command],
+            env={**self.environment, **variables},
+            cwd=self.folder,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=150,
+            check=False,
+        )
+        records = [json.loads(line) for line in self.log.read_bytes().splitlines()] if self.log.exists() else []
+        assert all(record["schema"] == 1 and record["pid"] > 0 for record in records)
+        findings, summaries = ([r for r in records if r["type"] == kind] for kind in ("finding", "summary"))
+        return Result(done.returncode, done.stdout, done.stderr, findings, summaries)
+
+    def checked(self, *command, options=(), **variables):
+        return self.native(CUSHADOW, "run", f"--json={self.log}", *options, "--", *command, **variables)
+
+    def preloaded(self, *command, options=""):
+        return self.native(*command, LD_PRELOAD=str(LIBRARY), CUSHADOW_OPTIONS=f"json={self.log.name}:{options}")
+
+
+@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
+def run(request, tmp_path):
+    """A runner for each driver."""
+    return Runner(tmp_path, request.param == "real")
+
+
+@pytest.fixture
+def fake(tmp_path):
+    return Runner(tmp_path, False)
+
+
+@pytest.fixture(params=[pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(tmp_path):
+    return Runner(tmp_path, True)
+
+
+def source_line(stack, file):
+    """The text of the innermost line of `file` in a stack."""
+    frame = next(frame for frame in stack if Path(frame["file"]).name == Path(file).name)
+    return Path(file).read_text().splitlines()[frame["line"] - 1]

@@ -1,0 +1,50 @@
+"""Every scenario's bug is found at its line, and its fixed form computes what it does natively."""
+
+import sys
+
+import pytest
+from conftest import PROGRAMS, source_line
+from scenarios import SCENARIOS
+
+SCRIPT = PROGRAMS / "scenarios.py"
+PATHS = {"fast": [], "slow": ["--debug-slow-path"]}
+
+
+@pytest.fixture(params=SCENARIOS)
+def name(request, run):
+    if SCENARIOS[request.param]["needs_gpu"] and not run.is_gpu:
+        pytest.skip("the fake driver cannot run it")
+    return request.param
+
+
+def facts(finding):
+    access, allocation = finding["access"], finding.get("allocation", {})
+    return {
+        **access,
+        "kind": finding["kind"],
+        "access": access["type"],
+        "bytes": access["size"],
+        "size": allocation.get("size"),
+        "memory": allocation.get("memory"),
+        "offset": int(access["address"], 16) - int(allocation.get("address", "0"), 16),
+        "neighbour": "neighbour" in finding,
+    }
+
+
+def test_bug_is_found(run, name):
+    result = run.checked(sys.executable, SCRIPT, name, "bug")
+    expected = {key: value for key, value in SCENARIOS[name].items() if key not in ("run", "needs_gpu")}
+    found = facts(result.finding)
+    assert {key: found.get(key) for key in expected} == expected, result
+    assert source_line(result.finding["stack"], SCRIPT).endswith("# CULPRIT")
+    assert (result.status, result.summary["findings"]) == (1, 1)
+    assert "null" not in result.stdout and "[" not in result.stdout, "it went on after the finding"
+
+
+def test_fix_is_silent_and_exact(run, name):
+    native = run.native(sys.executable, SCRIPT, name, "fixed")
+    assert native.status == 0, native
+    for options in PATHS.values():
+        result = run.checked(sys.executable, SCRIPT, name, "fixed", options=options)
+        assert (result.status, result.findings, result.stdout) == (0, [], native.stdout), result
+        assert result.summary["checked_launches"] == result.summary["launches"] > 0, result

@@ -1,0 +1,120 @@
+#include <cstring>
+
+#include "machine.h"
+#include "sass/bytes.h"
+#include "sass/global_access.h"
+#include "sass/opcodes.h"
+
+namespace cushadow::fake {
+
+using namespace sass;  // NOLINT(google-build-using-namespace)
+
+const char* Lane::Constant(int bank, int64_t offset, int bytes) const {
+  const std::string_view data = bank == 0 ? around_.grid.parameter_bank : around_.grid.other_banks[bank];
+  if (!Fits(data, offset, bytes)) throw Fault("a constant is outside its bank");
+  return data.data() + offset;
+}
+
+std::byte* Lane::Shared(uint64_t offset, int bytes) const {
+  if (offset + bytes > around_.shared.size()) throw Fault("a shared address is out of range");
+  return &around_.shared[offset];
+}
+
+std::byte* Lane::Local(uint64_t offset, int bytes) const {
+  const uint64_t bottom = kStackTop - thread_.stack.size();
+  if (offset < bottom || offset + bytes > kStackTop) throw Fault("a local address is outside the stack");
+  return &thread_.stack[offset - bottom];
+}
+
+std::byte* Lane::Global(uint64_t address, int bytes, bool generic) const {
+  const auto offset = static_cast<uint32_t>(address);
+  if (generic && address - offset == kSharedWindow) return Shared(offset, bytes);
+  if (generic && address - offset == kLocalWindow) return Local(offset, bytes);
+  if (address - offset == kParameterWindow) return reinterpret_cast<std::byte*>(&around_.grid.parameter_bank.at(offset));
+  std::byte* host = around_.memory.Translate(address, bytes);
+  if (host == nullptr) throw Fault("a global address is not mapped");
+  return host;
+}
+
+uint64_t Lane::NarrowAddress(Field uniform) const {
+  const uint32_t extra = instruction_.Has(field::kHasUReg) ? Register(Id(UReg{instruction_.Int(uniform)})) : 0;
+  return static_cast<uint32_t>(Register(instruction_.Int(field::kSourceA)) + extra + instruction_.Signed(field::kAddressOffset));
+}
+
+void Lane::Load(const void* from, int bytes) {
+  std::array<uint32_t, 4> words{};
+  std::memcpy(words.data(), from, bytes);
+  const bool is_signed = bytes < 4 && instruction_.Int(field::kDataType) % 2 == 1;
+  if (is_signed) words[0] = static_cast<int32_t>(words[0] << (32 - 8 * bytes)) >> (32 - 8 * bytes);
+  if (bytes < 16) return SetResult(words[0] | uint64_t{words[1]} << 32, (bytes + 3) / 4);
+  for (int i = 0; i < 4; ++i) Register(instruction_.Int(field::kDest) + i) = words[i];
+}
+
+void Lane::Store(std::byte* to, int bytes) const {
+  std::array<uint32_t, 4> words{};
+  const int first = instruction_.Int(field::kSourceB);
+  for (int i = 0; i * 4 < bytes && first != Id(kRZ); ++i) words[i] = Register(first + i);
+  std::memcpy(to, words.data(), bytes);
+}
+
+void Lane::AccessGlobal() {
+  const GlobalAccess access = DecodeGlobalAccess(instruction_).value().value();
+  const uint64_t address = Pair(Id(access.base)) + access.offset;
+  const int unread = access.zero_fill ? static_cast<int>(address % access.bytes) : 0;
+  if (instruction_.op() == Op::kLdgsts) {
+    constexpr Field kSharedOffset{44, 20};
+    std::byte* to = Shared(Register(instruction_.Int(field::kDest)) + instruction_.Signed(kSharedOffset), access.bytes);
+    std::memset(to, 0, access.bytes);
+    if (Predicate(field::kPredIn)) std::memcpy(to, Global(address - unread, access.bytes - unread, false), access.bytes - unread);
+    return;
+  }
+  if (address % access.bytes != 0) throw Fault("an address is misaligned");
+  std::byte* at = Global(address, access.bytes, access.generic);
+  if (access.kind == GlobalAccess::Kind::kLoad) return Load(at, access.bytes);
+  if (access.kind == GlobalAccess::Kind::kStore) return Store(at, access.bytes);
+
+  constexpr int kAdd = 0;
+  constexpr int kExchange = 8;
+  const int operation = instruction_.Int(field::kAtomicOperation);
+  if (access.bytes != 4 || (operation != kAdd && operation != kExchange)) throw Fault("cannot run this atomic");
+  auto& word = *reinterpret_cast<uint32_t*>(at);
+  const uint32_t old = word;
+  const uint32_t operand = Register(instruction_.Int(field::kSourceB));
+  if (!access.compare_and_swap) {
+    word = operation == kAdd ? old + operand : operand;
+  } else if (old == operand) {
+    word = Register(instruction_.Int(field::kSourceC));
+  }
+  if (instruction_.op() != Op::kRedg) SetResult(old);
+}
+
+bool Lane::Access() {
+  using enum Op;
+  const int bytes = DataBytes(instruction_);
+  const auto constant = [&](uint32_t index) {
+    const auto offset = static_cast<int32_t>(index + instruction_.Signed(field::kConstantOffset));
+    Load(Constant(instruction_.Int(field::kConstantBank), offset, bytes), bytes);
+  };
+  switch (instruction_.op()) {
+    case kLdc: constant(Register(instruction_.Int(field::kSourceA))); break;
+    case kUldc: constant(0); break;
+    case kUldcIndexed: constant(Register(Id(UReg{instruction_.Int(field::kUSourceA)}))); break;
+    case kLdl: Load(Local(NarrowAddress(field::kUSourceB), bytes), bytes); break;
+    case kStl: Store(Local(NarrowAddress(field::kUSourceC), bytes), bytes); break;
+    case kLds: Load(Shared(NarrowAddress(field::kUSourceB), bytes), bytes); break;
+    case kSts: Store(Shared(NarrowAddress(field::kUSourceC), bytes), bytes); break;
+    case kQspc: {
+      const uint64_t window = Pair(instruction_.Int(field::kSourceA)) >> 32 << 32;
+      SetPredicate(field::kPredOut, window != kSharedWindow && window != kLocalWindow);
+      break;
+    }
+    case kLd: case kLdg: case kSt: case kStg: case kLdgsts: case kAtomg: case kAtomgCas: case kRedg:
+      AccessGlobal();
+      break;
+    default:
+      return false;
+  }
+  return true;
+}
+
+}  // namespace cushadow::fake

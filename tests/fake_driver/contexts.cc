@@ -1,0 +1,125 @@
+// Initialisation, the one context, streams, and cuGetProcAddress.
+
+#include <dlfcn.h>
+
+#include <iostream>
+
+#include "state.h"
+
+namespace cushadow::fake {
+namespace {
+
+State& TheState() {
+  static auto* const state = new State();
+  return *state;
+}
+
+CUcontext ThePrimary() { return reinterpret_cast<CUcontext>(&TheState()); }
+
+struct ContextStack {
+  std::array<CUcontext, 16> contexts;
+  size_t top;
+};
+thread_local ContextStack stack;
+
+}  // namespace
+
+Locked::Locked() : state_(TheState()), lock_(state_.mutex) {}
+
+CUresult Locked::Synchronize() const {
+  for (; !state_.queue.empty(); state_.queue.pop_front()) {
+    try {
+      if (state_.fault == CUDA_SUCCESS) Execute(state_.queue.front().grid, state_.memory);
+    } catch (const std::exception& error) {
+      std::cerr << "fake driver: " << state_.queue.front().function->name << ": " << error.what() << "\n";
+      state_.fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+    }
+  }
+  return state_.fault;
+}
+
+}  // namespace cushadow::fake
+
+using cushadow::fake::Locked;
+using cushadow::fake::stack;
+
+CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
+
+CUresult cuGetErrorName(CUresult /*error*/, const char** name) {
+  *name = "an error of the fake driver";
+  return CUDA_SUCCESS;
+}
+
+// Goes past a preloaded dlsym, as the real driver's own table does.
+CUresult cuGetProcAddress(const char* name, void** out, int /*version*/, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult* /*status*/) {
+  const auto look_up = reinterpret_cast<decltype(&dlsym)>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
+  void* self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  for (const char* suffix : {flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? "_ptsz" : "_v2", "_v2", ""}) {
+    *out = look_up(self, (std::string(name) + suffix).c_str());
+    if (*out != nullptr) return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
+  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
+  ++Locked()->context_references;
+  *context = cushadow::fake::ThePrimary();
+  return CUDA_SUCCESS;
+}
+
+// Work that is still queued is lost, as it may be on a GPU.
+CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) {
+  const Locked state;
+  if (--state->context_references > 0) return CUDA_SUCCESS;
+  state->queue.clear();
+  state->memory.UnmapAll();
+  state->fault = CUDA_SUCCESS;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice /*device*/, unsigned* flags, int* active) {
+  *flags = 0;
+  *active = Locked()->context_references > 0 ? 1 : 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = stack.contexts[stack.top];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  stack.contexts[stack.top] = context;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  stack.contexts.at(++stack.top) = context;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  *context = stack.contexts.at(stack.top--);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  *device = 0;
+  return stack.contexts[stack.top] != nullptr && Locked()->context_references > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxSynchronize() { return Locked().Synchronize(); }
+
+CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
+  *stream = reinterpret_cast<CUstream>(cushadow::fake::ThePrimary());
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream /*stream*/) { return CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream /*stream*/) { return cuCtxSynchronize(); }

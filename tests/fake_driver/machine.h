@@ -1,0 +1,100 @@
+// An interpreter for the integer part of sm_90: enough for the test kernels and their twins.
+// It checks the logic of a rewritten kernel, and the plainest scheduling mistakes. It says nothing
+// about how hardware behaves; only tests on a GPU do.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "memory.h"
+#include "sass/effects.h"
+#include "sass/instruction.h"
+
+namespace cushadow::fake {
+
+// Whatever would stop a real GPU, and whatever this one cannot do.
+struct Fault : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// One launch, in one dimension.
+struct Grid {
+  std::string_view code;
+  std::string parameter_bank;
+  std::map<int, std::string_view> other_banks;
+  uint32_t blocks = 1;
+  uint32_t threads = 1;
+  int registers = 0;
+  uint32_t stack_bytes = 0;
+};
+
+void Execute(Grid grid, const Memory& memory);
+
+inline constexpr int kLanes = 32;
+inline constexpr uint32_t kStackTop = 0xfffdc0;
+inline constexpr uint64_t kSharedWindow = uint64_t{0x7ff0} << 32;
+inline constexpr uint64_t kLocalWindow = uint64_t{0x7ff1} << 32;
+inline constexpr uint64_t kParameterWindow = uint64_t{0x7ff2} << 32;
+
+struct Thread {
+  std::array<uint32_t, sass::kRegisterIds> registers{};  // Those of the uniform files are unused.
+  std::vector<std::byte> stack;
+  uint32_t index = 0;
+  uint32_t next = 0;  // Instruction.
+  enum class State { kRunning, kAtJoin, kAtBarrier, kExited } state = State::kExited;
+};
+
+// One thread executing one instruction.
+class Lane {
+ public:
+  struct Surroundings {
+    Grid& grid;
+    const Memory& memory;
+    std::vector<std::byte>& shared;
+    std::array<uint32_t, sass::kRegisterIds>& uniform;
+    uint32_t block;
+  };
+
+  Lane(const Surroundings& around, Thread& thread, const sass::Instruction& instruction);
+
+  bool Predicate(sass::Field at) const;
+  uint32_t& Register(int id) const;
+  uint64_t Pair(int id) const { return Register(id) | uint64_t{Register(id + 1)} << 32; }
+  void SetResult(uint64_t value, int words = 1);
+  void SetPredicate(sass::Field at, bool value);
+
+  // Each returns false for an opcode that is not of its kind.
+  bool Compute();
+  bool Access();
+
+ private:
+  uint64_t Value(const sass::Operand& operand, int words = 1) const;
+  uint64_t Addend(const sass::Operand& operand, int words = 1) const;
+  uint64_t Carry(sass::Field at) const;
+  uint32_t Special() const;
+  void Multiply(const std::array<sass::Operand, 3>& operands, int words);
+  void Compare(uint32_t a, uint32_t b);
+  uint32_t Shift(uint32_t low, uint32_t count, uint32_t high) const;
+  uint32_t ScaledTerm(const std::array<sass::Operand, 3>& operands) const;
+
+  const char* Constant(int bank, int64_t offset, int bytes) const;
+  std::byte* Shared(uint64_t offset, int bytes) const;
+  std::byte* Local(uint64_t offset, int bytes) const;
+  std::byte* Global(uint64_t address, int bytes, bool generic) const;
+  uint64_t NarrowAddress(sass::Field uniform) const;
+  void Load(const void* from, int bytes);
+  void Store(std::byte* to, int bytes) const;
+  void AccessGlobal();
+
+  const Surroundings& around_;
+  Thread& thread_;
+  const sass::Instruction& instruction_;
+  bool uniform_;
+};
+
+}  // namespace cushadow::fake

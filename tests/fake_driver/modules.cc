@@ -1,0 +1,107 @@
+// Modules and libraries, which are the same thing here, as are functions and kernels.
+
+#include <cstring>
+
+#include "base/files.h"
+#include "sass/image.h"
+#include "state.h"
+
+namespace {
+
+using cushadow::fake::Locked;
+using cushadow::sass::Cubin;
+
+void PlaceSections(CUmod_st& module) {
+  const Locked state;
+  const Cubin& cubin = *module.cubin;
+  for (uint32_t index = 0; index < cubin.sections().size(); ++index) {
+    const Cubin::Section& section = cubin.sections()[index];
+    const bool wanted = section.name.starts_with(".nv.global") || section.name.starts_with(".nv.constant");
+    CUdeviceptr address = 0;
+    if (!wanted || cuMemAlloc(&address, section.header.sh_size) != CUDA_SUCCESS) continue;
+    section.data.copy(reinterpret_cast<char*>(state->memory.Translate(address, 1)), section.data.size());
+    module.section_addresses[index] = address;
+  }
+  for (const auto& [index, address] : module.section_addresses) {
+    for (const Cubin::Relocation& relocation : cubin.RelocationsOf(index)) {
+      const Elf64_Sym& symbol = cubin.symbols()[relocation.symbol].entry;
+      const auto home = module.section_addresses.find(symbol.st_shndx);
+      if (home == module.section_addresses.end()) continue;
+      const uint64_t value = home->second + symbol.st_value + relocation.addend;
+      std::memcpy(state->memory.Translate(address + relocation.offset, sizeof value), &value, sizeof value);
+    }
+  }
+}
+
+}  // namespace
+
+CUresult cuModuleLoadData(CUmodule* out, const void* image) {
+  for (const auto& entry : cushadow::sass::EntriesFor(cushadow::sass::MeasureImage(image), 90)) {
+    auto cubin = Cubin::Parse(cushadow::sass::Unpack(entry).value_or(""));
+    if (!cubin.ok()) continue;
+    *out = new CUmod_st{*std::move(cubin)};
+    PlaceSections(**out);
+    return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_NO_BINARY_FOR_GPU;
+}
+
+CUresult cuModuleLoadFatBinary(CUmodule* out, const void* image) { return cuModuleLoadData(out, image); }
+
+CUresult cuModuleLoad(CUmodule* out, const char* path) {
+  const auto image = cushadow::ReadFile(path);
+  return image.ok() ? cuModuleLoadData(out, image->c_str()) : CUDA_ERROR_FILE_NOT_FOUND;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  const Locked state;
+  state.Synchronize();
+  for (const auto& [index, address] : module->section_addresses) state->memory.Unmap(address);
+  delete module;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction* out, CUmodule module, const char* name) {
+  const Locked state;
+  if (!module->cubin->FindKernel(name)) return CUDA_ERROR_NOT_FOUND;
+  *out = &module->functions.try_emplace(name, CUfunc_st{module, name}).first->second;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* bytes, CUmodule module, const char* name) {
+  for (const uint32_t index : module->cubin->Variables()) {
+    const Cubin::Symbol& symbol = module->cubin->symbols()[index];
+    if (symbol.name != name) continue;
+    if (address != nullptr) *address = module->section_addresses.at(symbol.entry.st_shndx) + symbol.entry.st_value;
+    if (bytes != nullptr) *bytes = symbol.entry.st_size;
+    return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuLibraryLoadData(CUlibrary* out, const void* image, CUjit_option* /*jit_options*/, void** /*jit_values*/,
+                           unsigned /*jit_count*/, CUlibraryOption* /*options*/, void** /*values*/, unsigned /*count*/) {
+  return cuModuleLoadData(reinterpret_cast<CUmodule*>(out), image);
+}
+
+CUresult cuLibraryUnload(CUlibrary library) { return cuModuleUnload(reinterpret_cast<CUmodule>(library)); }
+
+CUresult cuLibraryGetKernel(CUkernel* out, CUlibrary library, const char* name) {
+  return cuModuleGetFunction(reinterpret_cast<CUfunction*>(out), reinterpret_cast<CUmodule>(library), name);
+}
+
+CUresult cuLibraryGetGlobal(CUdeviceptr* address, size_t* bytes, CUlibrary library, const char* name) {
+  return cuModuleGetGlobal(address, bytes, reinterpret_cast<CUmodule>(library), name);
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  const Locked state;
+  function->attributes[attribute] = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+  const Locked state;
+  *value = function->attributes[attribute];
+  return CUDA_SUCCESS;
+}

@@ -1,0 +1,60 @@
+// A stand-in for libcuda.so.1, for tests: one sm_90 device, for one thread at a time.
+// Launches are queued, and run only when something waits for them.
+#pragma once
+
+#include <cuda.h>
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "machine.h"
+#include "memory.h"
+#include "sass/cubin.h"
+
+struct CUfunc_st {
+  CUmod_st* module;
+  std::string name;
+  std::map<CUfunction_attribute, int> attributes;
+};
+
+struct CUmod_st {
+  std::unique_ptr<cushadow::sass::Cubin> cubin;
+  std::map<uint32_t, uint64_t> section_addresses;
+  std::map<std::string, CUfunc_st> functions;
+};
+
+namespace cushadow::fake {
+
+struct QueuedLaunch {
+  CUfunction function;
+  Grid grid;
+};
+
+struct State {
+  std::recursive_mutex mutex;
+  Memory memory;
+  int context_references = 0;
+  CUresult fault = CUDA_SUCCESS;  // Sticky, as on a GPU.
+  std::deque<QueuedLaunch> queue;
+  std::vector<QueuedLaunch>* capture = nullptr;
+};
+
+// Holds the driver's lock while it lives.
+class Locked {
+ public:
+  Locked();
+  State* operator->() const { return &state_; }
+
+  // Runs the queue.
+  CUresult Synchronize() const;
+
+ private:
+  State& state_;
+  std::lock_guard<std::recursive_mutex> lock_;
+};
+
+}  // namespace cushadow::fake

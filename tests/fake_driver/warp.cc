@@ -1,0 +1,237 @@
+// Runs warps: divergence, barriers, exchanges between threads, and the timing checks.
+
+#include <algorithm>
+#include <bit>
+#include <deque>
+
+#include "absl/strings/str_cat.h"
+#include "machine.h"
+#include "sass/bytes.h"
+#include "sass/flow_graph.h"
+#include "sass/opcodes.h"
+
+namespace cushadow::fake {
+namespace {
+
+using namespace sass;  // NOLINT(google-build-using-namespace)
+using State = Thread::State;
+
+constexpr Field kConvergenceBarrier{16, 4};
+constexpr size_t kSharedBytes = 48 << 10;
+constexpr int64_t kMaxSteps = 20'000'000;
+
+// Catches a register that is used while a scoreboard guards it, or sooner than any pipeline allows.
+class Timing {
+ public:
+  void Issue(const Instruction& instruction) {
+    const Opcode& opcode = *Describe(instruction);
+    const Effects effects = EffectsOf(instruction);
+    for (int i = 0; i < kScoreboards; ++i) {
+      if ((instruction.Int(field::kWaitMask) >> i & 1) != 0) Retire(i);
+    }
+    const bool late = opcode.Is(trait::kLate);
+    for (const Pending& pending : pending_) {
+      if ((pending.writes & effects.reads).any() || (!late && (pending.writes & effects.writes).any())) {
+        throw Fault("a register is used before its scoreboard was waited for");
+      }
+    }
+    ForEachId(effects.reads, [&](int id) {
+      const bool guard = id == Id(instruction.guard());
+      const int least = guard ? 12 : id >= kFirstUReg && id < kFirstPred ? 2 : 3;
+      if (now_ - written_[id] < least) throw Fault("a register is read too soon");
+    });
+    if (late) {
+      pending_.push_back({opcode.number, instruction.Int(field::kWriteScoreboard), effects.writes});
+      if (effects.writes.none()) pending_.pop_back();
+    } else {
+      ForEachId(effects.writes, [&](int id) { written_[id] = now_; });
+    }
+    now_ += std::max(1, instruction.Int(field::kStall));
+  }
+
+  // Other threads of the warp take over, with registers of their own.
+  void Switch() { *this = {}; }
+
+ private:
+  struct Pending {
+    int opcode, scoreboard;
+    RegisterSet writes;
+  };
+
+  // Instructions of one kind finish in order.
+  void Retire(int scoreboard) {
+    std::bitset<1 << field::kOpcode.width> done;
+    for (size_t i = pending_.size(); i-- > 0;) {
+      if (pending_[i].scoreboard == scoreboard) done.set(pending_[i].opcode);
+      if (done[pending_[i].opcode]) pending_.erase(pending_.begin() + static_cast<ptrdiff_t>(i));
+    }
+  }
+
+  int64_t now_ = 100;
+  std::array<int64_t, kRegisterIds> written_{};
+  std::vector<Pending> pending_;
+};
+
+class Warp {
+ public:
+  Warp(Grid& grid, const Memory& memory, std::vector<std::byte>& shared, uint32_t block, uint32_t first_thread)
+      : around_{grid, memory, shared, uniform_, block} {
+    for (uint32_t lane = 0; lane < kLanes && first_thread + lane < grid.threads; ++lane) {
+      threads_[lane] = {.stack = std::vector<std::byte>(grid.stack_bytes), .index = first_thread + lane, .state = State::kRunning};
+      std::fill_n(threads_[lane].registers.begin(), Id(kRZ), 0xdeadbeef);
+    }
+  }
+
+  // Until every thread has exited or waits at a barrier. Returns whether any waits.
+  bool Run() {
+    for (Thread& thread : threads_) {
+      if (thread.state == State::kAtBarrier) thread.state = State::kRunning;
+    }
+    while (Choose()) {
+      const Index at = threads_[std::countr_zero(active_)].next;
+      try {
+        Step(at);
+      } catch (const Fault& fault) {
+        throw Fault(absl::StrCat(fault.what(), ", at 0x", absl::Hex(at * kInstructionBytes)));
+      }
+    }
+    if (Where([](const Thread& thread) { return thread.state == State::kAtJoin; }) != 0) throw Fault("a warp hangs");
+    return Where([](const Thread& thread) { return thread.state == State::kAtBarrier; }) != 0;
+  }
+
+ private:
+  template <class Test>
+  uint32_t Where(Test test) {
+    uint32_t mask = 0;
+    for (int lane = 0; lane < kLanes; ++lane) mask |= test(threads_[lane]) ? 1U << lane : 0;
+    return mask;
+  }
+
+  bool Among(uint32_t mask, const Thread& thread) const { return (mask >> (&thread - threads_.data()) & 1) != 0; }
+
+  template <class Body>
+  void Each(uint32_t mask, Body body) {
+    for (Thread& thread : threads_) {
+      if (Among(mask, thread)) body(thread);
+    }
+  }
+
+  // Threads that have parted stay apart until they meet at a join or a barrier, as on the hardware.
+  bool Choose() {
+    const uint32_t running = Where([](const Thread& thread) { return thread.state == State::kRunning; });
+    const uint32_t before = active_;
+    active_ &= running;
+    if (active_ == 0) {
+      const uint32_t gone = Where([](const Thread& thread) { return thread.state == State::kExited; });
+      const uint32_t waiting = Where([](const Thread& thread) { return thread.state == State::kAtJoin; });
+      for (uint32_t& members : joins_) {
+        if ((members & waiting) == 0 || (members & ~gone & ~(arrived_[&members - joins_.data()])) != 0) continue;
+        active_ = std::exchange(members, 0) & waiting;
+        Each(active_, [](Thread& thread) { thread.state = State::kRunning; });
+        break;
+      }
+      if (active_ == 0) active_ = running;
+      if (active_ == 0) return false;
+    }
+    const Index at = threads_[std::countr_zero(active_)].next;
+    active_ &= Where([&](const Thread& thread) { return thread.next == at; });
+    if ((active_ & ~before) != 0) timing_.Switch();
+    return true;
+  }
+
+  void Step(Index at) {
+    if (++steps_ > kMaxSteps) throw Fault("a warp runs for too long");
+    const auto instruction = Read<Instruction>(around_.grid.code, uint64_t{at} * kInstructionBytes);
+    const Opcode* opcode = Describe(instruction);
+    if (opcode == nullptr) throw Fault("an opcode is unknown");
+    timing_.Issue(instruction);
+    Each(active_, [](Thread& thread) { ++thread.next; });
+    uint32_t enabled = active_ & Where([&](Thread& thread) { return Lane(around_, thread, instruction).Predicate(field::kGuard); });
+    if (Steer(instruction, at, enabled) || Exchange(instruction, enabled)) return;
+    if (opcode->Is(trait::kUniform | trait::kUniformDest)) enabled &= -enabled;
+    Each(enabled, [&](Thread& thread) {
+      Lane lane(around_, thread, instruction);
+      if (!lane.Access() && !lane.Compute()) throw Fault(absl::StrCat("cannot run ", opcode->name));
+    });
+  }
+
+  bool Steer(const Instruction& instruction, Index at, uint32_t enabled) {
+    const std::string_view name = Describe(instruction)->name;
+    if (Describe(instruction)->Is(trait::kOrdered) && Describe(instruction)->Is(trait::kPredIn) && name != "BAR") {
+      enabled &= Where([&](Thread& thread) { return Lane(around_, thread, instruction).Predicate(field::kPredIn); });
+    }
+    const int barrier = instruction.Int(kConvergenceBarrier);
+    if (name == "BRA" && instruction.Has(field::kBranchIfAny) && enabled != 0) enabled = active_;
+    if (name == "BRA" || name == "RET" || instruction.op() == Op::kCall || instruction.IsJumpTable()) {
+      int base = Id(kRZ);
+      if (name == "RET" || name == "BRX" || instruction.form() == Form::kRegReg) base = instruction.Int(field::kSourceA);
+      if (name == "BRXU") base = Id(UReg{instruction.Int(field::kUSourceA)});
+      Each(enabled, [&](Thread& thread) {
+        const uint64_t offset = base == Id(kRZ) ? 0 : Lane(around_, thread, instruction).Pair(base);
+        thread.next = TargetOf(instruction, at) + offset / kInstructionBytes;
+      });
+    } else if (name == "BSSY") {
+      joins_[barrier] = enabled;
+      arrived_[barrier] = 0;
+    } else if (name == "BREAK") {
+      joins_[barrier] &= ~enabled;
+    } else if (name == "BSYNC") {
+      arrived_[barrier] |= enabled;
+      Each(enabled, [](Thread& thread) { thread.state = State::kAtJoin; });
+    } else if (name == "EXIT" || name == "BAR") {
+      Each(enabled, [&](Thread& thread) { thread.state = name == "BAR" ? State::kAtBarrier : State::kExited; });
+    } else {
+      constexpr std::array kIgnored = {"NOP", "YIELD", "DEPBAR", "LDGDEPBAR", "MEMBAR", "ERRBAR", "WARPSYNC"};
+      return std::ranges::find(kIgnored, name) != kIgnored.end();
+    }
+    return true;
+  }
+
+  bool Exchange(const Instruction& instruction, uint32_t enabled) {
+    const auto lane = [&](Thread& thread) { return Lane(around_, thread, instruction); };
+    if (instruction.op() == Op::kVote) {
+      const uint32_t votes = enabled & Where([&](Thread& thread) { return lane(thread).Predicate(field::kPredIn); });
+      Each(enabled, [&](Thread& thread) { lane(thread).SetResult(votes); });
+      return true;
+    }
+    constexpr Field kMode{58, 2};
+    constexpr Field kLaneImmediate{53, 5};
+    constexpr int kButterfly = 3;
+    if (instruction.op() != Op::kShfl || instruction.Int(kMode) != kButterfly) return false;
+    if (enabled != UINT32_MAX) throw Fault("a warp has split before a shuffle");
+    std::array<uint32_t, kLanes> values{};
+    for (int i = 0; i < kLanes; ++i) values[i] = threads_[i].registers[instruction.Int(field::kSourceA)];
+    for (int i = 0; i < kLanes; ++i) lane(threads_[i]).SetResult(values[i ^ instruction.Int(kLaneImmediate)]);
+    return true;
+  }
+
+  std::array<Thread, kLanes> threads_;
+  std::array<uint32_t, kRegisterIds> uniform_{};
+  Lane::Surroundings around_;
+  uint32_t active_ = 0;
+  std::array<uint32_t, 16> joins_{};
+  std::array<uint32_t, 16> arrived_{};
+  Timing timing_;
+  int64_t steps_ = 0;
+};
+
+}  // namespace
+
+void Execute(Grid grid, const Memory& memory) {
+  constexpr int kLocalWindowWord = 0x20;
+  constexpr uint64_t kParameterBase = 0x210;
+  Write(grid.parameter_bank, 0, std::array<uint32_t, 6>{grid.threads, 1, 1, grid.blocks, 1, 1});
+  Write(grid.parameter_bank, kLocalWindowWord, kLocalWindow);
+  Write(grid.parameter_bank, kStackTopWord, kStackTop);
+  Write(grid.parameter_bank, kParameterWindowWord, kParameterWindow + kParameterBase);
+  for (uint32_t block = 0; block < grid.blocks; ++block) {
+    std::vector<std::byte> shared(kSharedBytes);
+    std::deque<Warp> warps;
+    for (uint32_t first = 0; first < grid.threads; first += kLanes) warps.emplace_back(grid, memory, shared, block, first);
+    for (bool waiting = true; std::exchange(waiting, false);) {
+      for (Warp& warp : warps) waiting |= warp.Run();
+    }
+  }
+}
+
+}  // namespace cushadow::fake

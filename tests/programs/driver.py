@@ -1,0 +1,80 @@
+"""A thin client of the CUDA driver, real or fake, for the scenarios."""
+
+import ctypes
+import functools
+import os
+import struct
+from pathlib import Path
+
+BUILD = Path(os.environ.get("CUSHADOW_BUILD", Path(__file__).parents[2] / "build"))
+
+
+@functools.cache
+def cuda():
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def call(name, *arguments):
+    """Calls the driver. Integers are passed as 64 bits."""
+    wide = [ctypes.c_uint64(a) if isinstance(a, int) else a for a in arguments]
+    if status := getattr(cuda(), name)(*wide):
+        raise RuntimeError(f"{name} returned {status}")
+
+
+def make(name, *arguments):
+    """Calls a function whose first parameter receives a handle or an address."""
+    out = ctypes.c_uint64()
+    call(name, ctypes.byref(out), *arguments)
+    return out.value
+
+
+def image(name):
+    return (BUILD / "tests" / name).read_bytes()
+
+
+class Gpu:
+    def __init__(self):
+        call("cuInit", 0)
+        call("cuCtxSetCurrent", make("cuDevicePrimaryCtxRetain", 0))
+        self.module = make("cuModuleLoadData", image("kernels.cubin"))
+
+    def function(self, name):
+        return make("cuModuleGetFunction", self.module, name.encode())
+
+    def variable(self, name):
+        return make("cuModuleGetGlobal_v2", None, self.module, name.encode())
+
+    def launch(self, kernel, blocks, threads, *arguments, shared=0, stream=0):
+        function = self.function(kernel) if isinstance(kernel, str) else kernel
+        pointers, _keep = argument_list(arguments)
+        call("cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, shared, stream, pointers, None)
+
+
+def argument_list(arguments):
+    """Each argument is bytes, or an integer of up to 64 bits."""
+    buffers = [ctypes.create_string_buffer(a if isinstance(a, bytes) else struct.pack("q", a)) for a in arguments]
+    return (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers)), buffers
+
+
+def empty(size):
+    return make("cuMemAlloc_v2", size)
+
+
+def write(address, values, code="i"):
+    data = struct.pack(f"{len(values)}{code}", *values)
+    call("cuMemcpyHtoD_v2", address, data, len(data))
+    return address
+
+
+def array(values, code="i"):
+    return write(empty(len(values) * struct.calcsize(code)), values, code)
+
+
+def zeros(count):
+    return array([0] * count)
+
+
+def read(address, count, code="i"):
+    data = ctypes.create_string_buffer(count * struct.calcsize(code))
+    call("cuMemcpy", data, address, len(data))
+    return list(struct.unpack(f"{count}{code}", data.raw))

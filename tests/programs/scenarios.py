@@ -1,0 +1,378 @@
+"""Usage: scenarios.py NAME bug|fixed
+
+Each scenario has one bug, at the line marked CULPRIT, and prints what it computed. Its decorator
+says what the finding must be.
+"""
+
+import ctypes
+import json
+import struct
+import sys
+
+from driver import BUILD, Gpu, argument_list, array, call, empty, image, make, read, write, zeros
+
+SCENARIOS = {}
+MIB = 1 << 20
+
+
+def scenario(kind, access, *, needs_gpu=False, **expected):
+    """`size` is the allocation's, `offset` the address's from it, and `argument` the one to blame."""
+
+    def register(function):
+        SCENARIOS[function.__name__] = {"run": function, "kind": kind, "access": access, "needs_gpu": needs_gpu, **expected}
+        return function
+
+    return register
+
+
+@scenario("out-of-bounds", "write", size=1000, offset=1000, argument=0, thread=[58, 0, 0], block=[3, 0, 0])
+def one_past_the_end(gpu, bug):
+    out = zeros(250)
+    gpu.launch("fill", 4, 64, out, 250 + bug, 5)  # CULPRIT
+    return read(out, 250)
+
+
+@scenario("out-of-bounds", "read", size=512, argument=0, neighbour=True)
+def into_a_neighbour(gpu, bug):
+    table, neighbour, out = array(range(128)), zeros(128), zeros(32)
+    ids = array([*range(31), (neighbour - table) // 4 + 3 if bug else 127], "q")
+    gpu.launch("gather", 1, 32, table, ids, out)  # CULPRIT
+    return read(out, 32)
+
+
+@scenario("out-of-bounds", "read", size=512, offset=1 << 32, argument=0)
+def four_gibibytes_away(gpu, bug):
+    table, out = array(range(128)), zeros(1)
+    gpu.launch("gather", 1, 1, table, array([bug << 30], "q"), out)  # CULPRIT
+    return read(out, 1)
+
+
+@scenario("out-of-bounds", "read", size=160, offset=-4, argument=0)
+def one_before_the_start(gpu, bug):
+    values, out = array(range(40)), zeros(36)
+    gpu.launch("stencil", 1, 36, values, out, 2 - bug)  # CULPRIT
+    return read(out, 36)
+
+
+@scenario("out-of-bounds", "read", size=160, offset=160, argument=0)
+def last_of_several_offsets(gpu, bug):
+    values, out = array(range(40)), zeros(36)
+    gpu.launch("stencil", 1, 36, values, out, 2 + bug)  # CULPRIT
+    return read(out, 36)
+
+
+def one_byte_short(width):
+    def run(gpu, bug):
+        source, out = array(range(8 * width - bug), "B"), array([0] * 8 * width, "B")
+        gpu.launch(f"copy{width}", 1, 8, source, out)  # CULPRIT
+        return read(out, 8 * width, "B")
+
+    run.__name__ = f"one_byte_short_of_{width}"
+    scenario("out-of-bounds", "read", size=8 * width - 1, offset=7 * width, bytes=width)(run)
+
+
+for each in (1, 2, 4, 8, 16):
+    one_byte_short(each)
+
+
+@scenario("misaligned", "read", offset=12, bytes=16)
+def misaligned_vector(gpu, bug):
+    source, out = array(range(16)), zeros(4)
+    gpu.launch("copy16", 1, 1, source + 16 - 4 * bug, out)  # CULPRIT
+    return read(out, 4)
+
+
+@scenario("out-of-bounds", "atomic", size=40, offset=40, argument=1)
+def reduction(gpu, bug):
+    bins = zeros(10)
+    gpu.launch("histogram", 1, 64, array([i % (10 + bug) for i in range(64)]), bins)  # CULPRIT
+    return read(bins, 10)
+
+
+@scenario("out-of-bounds", "atomic", size=124, offset=124, argument=0)
+def atomic_with_result(gpu, bug):
+    cells, out = array(range(32 - bug)), zeros(32)
+    gpu.launch("exchange", 1, 32, cells, out)  # CULPRIT
+    return read(out, 32) + read(cells, 31)
+
+
+@scenario("out-of-bounds", "read", size=5, offset=8)
+def atomic_on_the_last_word(gpu, bug):
+    data = array([0] * 5, "B")
+    gpu.launch("add_to_bytes", 1, 9 if bug else 5, data)  # CULPRIT
+    return read(data, 5, "B")
+
+
+@scenario("out-of-bounds", "read", size=496, offset=496, bytes=16)
+def asynchronous_copy(gpu, bug):
+    source, out = array(range(128 - 4 * bug)), zeros(128)
+    gpu.launch("stage", 1, 32, source, out)  # CULPRIT
+    return read(out, 128)
+
+
+@scenario("out-of-bounds", "read", size=100, offset=96, bytes=5)
+def asynchronous_copy_with_zero_fill(gpu, bug):
+    source, out = array(range(25)), zeros(128)
+    gpu.launch("stage_partly", 1, 32, source, out, 100 + bug)  # CULPRIT
+    return read(out, 128)
+
+
+@scenario("out-of-bounds", "read", size=256, offset=256, argument=0, argument_offset=8)
+def pointer_in_a_struct(gpu, bug):
+    source, out = array(range(64)), zeros(32)
+    gpu.launch("through_struct", 1, 32, struct.pack("iQqQ", bug, source, 2, out))  # CULPRIT
+    return read(out, 32)
+
+
+def lists(tensors, order):
+    return struct.pack("480Q64B", *tensors, *[0] * (480 - len(tensors)), *order, *[0] * (64 - len(order)))
+
+
+@scenario("out-of-bounds", "read", size=256, argument=0, argument_offset=8, neighbour=True)
+def indexed_parameter_into_a_neighbour(gpu, bug):
+    tensors = [zeros(64) for _ in range(3)]
+    gpu.launch("per_block", 3, 64, lists(tensors, [2, 0, 1]), 0)
+    low, high = sorted(tensors[:2])
+    gpu.launch("per_block", 1, 8, lists([high, low], [1]), (high - low) // 4 * bug)  # CULPRIT
+    return [read(tensor, 64) for tensor in sorted(tensors[:2])]
+
+
+@scenario("out-of-bounds", "write", size=512, offset=512, argument=0, argument_offset=16)
+def parameter_indexed_by_thread(gpu, bug):
+    tensors = [zeros(count) for count in (200, 200, 128, 200)]
+    gpu.launch("per_thread", 1, 4, lists(tensors, range(4)), 127 + bug)  # CULPRIT
+    return [read(tensor, 128) for tensor in tensors]
+
+
+@scenario("out-of-bounds", "write", size=512, offset=512)
+def pointer_table(gpu, bug):
+    rows = [zeros(128 if i == 70 else 130) for i in range(96)]
+    gpu.launch("through_table", 1, 96, array(rows, "Q"), 127 + bug)  # CULPRIT
+    return [read(row + 4 * 127, 1) for row in rows]
+
+
+@scenario("use-after-free", "write", size=64, offset=0)
+def freed_row_in_a_pointer_table(gpu, bug):
+    rows = [zeros(16) for _ in range(4)]
+    table = array(rows, "Q")
+    call("cuMemFree_v2", rows[3])
+    gpu.launch("through_table", 1, 3 + bug, table, 0)  # CULPRIT
+    return [read(row, 1) for row in rows[:3]]
+
+
+@scenario("out-of-bounds", "write", size=60, offset=60, argument=1)
+def choice_of_two_pointers(gpu, bug):
+    even, odd = zeros(16), zeros(16 - bug)
+    gpu.launch("either", 1, 32, even, odd, 0)  # CULPRIT
+    return read(even, 16) + read(odd, 15)
+
+
+@scenario("out-of-bounds", "write", size=128, offset=128)
+def base_shifted_on_purpose(gpu, bug):
+    out = zeros(32)
+    gpu.launch("shifted_base", 1, 32, out - (4 << 30), (1 << 30) + bug)  # CULPRIT
+    return read(out, 32)
+
+
+@scenario("out-of-bounds", "read", size=128, offset=128, argument=1)
+def inside_a_function(gpu, bug):
+    first, second, out = array(range(33)), array(range(33 - bug)), zeros(32)
+    gpu.launch("calls", 1, 32, first, second, out)  # CULPRIT
+    return read(out, 32)
+
+
+@scenario("out-of-bounds", "read", size=140, offset=140, argument=0)
+def inside_an_indirect_call(gpu, bug):
+    source, out = array(range(36 - bug)), zeros(32)
+    gpu.launch("calls_indirectly", 1, 32, source, out)  # CULPRIT
+    return read(out, 32)
+
+
+@scenario("out-of-bounds", "read", size=8, offset=8, argument=0)
+def behind_a_jump_table(gpu, bug):
+    source, out = array(range(5, 8 - bug)), zeros(3)
+    gpu.launch("jump_table", 3, 1, source, out)  # CULPRIT
+    return read(out, 3)
+
+
+@scenario("out-of-bounds", "write", size=256, offset=256)
+def generic_address(gpu, bug):
+    out = zeros(64)
+    gpu.launch("generic", 1, 64, out, bug)  # CULPRIT
+    return read(out, 64)
+
+
+@scenario("out-of-bounds", "read", size=28, offset=28)
+def address_of_a_parameter(gpu, bug):
+    other, out = array(range(8 - bug)), zeros(8)
+    gpu.launch("grid_constant", 1, 8, struct.pack("8i", *range(10, 18)), other, out)  # CULPRIT
+    return read(out, 8)
+
+
+@scenario("out-of-bounds", "read", size=128, offset=128, memory="variable")
+def module_variables(gpu, bug):
+    gpu.launch("count_up", 1, 32)
+    write(gpu.variable("weights"), [10, 20, 30, 40])
+    gpu.launch("count_up", 1, 32 + bug)  # CULPRIT
+    return read(gpu.variable("counters"), 32)
+
+
+@scenario("out-of-bounds", "read", size=4000, offset=4000, argument=0)
+def divergence_shuffles_and_barriers(gpu, bug):
+    source, out = array([i * 7919 % 1009 for i in range(1000)]), zeros(256)
+    gpu.launch("divergent", 2, 128, source, out, 1000 + bug)  # CULPRIT
+    return read(out, 256)
+
+
+@scenario("out-of-bounds", "read", size=4008, offset=4008, argument=0)
+def no_free_registers(gpu, bug):
+    source, out = array(range(1002)), zeros(64 * 40)
+    gpu.launch("crowded", 1, 64, source, out, 1000, 3 + bug)  # CULPRIT
+    return read(out, 64 * 40)
+
+
+@scenario("wild-pointer", "write", argument=0)
+def null_pointer(gpu, bug):
+    gpu.launch("fill", 1, 32, 0, bug, 0)  # CULPRIT
+    call("cuCtxSynchronize")
+
+
+@scenario("wild-pointer", "write", argument=0)
+def just_below_null(gpu, bug):
+    gpu.launch("fill", 1, 32, -4, bug, 0)  # CULPRIT
+    call("cuCtxSynchronize")
+
+
+@scenario("host-pointer", "write", argument=0)
+def pageable_host_memory(gpu, bug):
+    host = (ctypes.c_int * 1024)()
+    if not bug:
+        call("cuMemHostRegister_v2", host, 4096, 2)
+    gpu.launch("fill", 1, 32, ctypes.addressof(host), 32, 1)  # CULPRIT
+    call("cuCtxSynchronize")
+    return host[:32]
+
+
+def of_kind(name, memory, allocate, free):
+    def overrun(gpu, bug):
+        out = allocate(1024)
+        gpu.launch("fill", 3, 128, out, 256 + bug, 1)  # CULPRIT
+        return read(out, 256)
+
+    def stale(gpu, bug):
+        out = allocate(1024)
+        if bug:
+            free(out)
+        gpu.launch("fill", 1, 1, out + 8, 1, 3)  # CULPRIT
+        call("cuCtxSynchronize")
+
+    overrun.__name__, stale.__name__ = f"overrun_of_{name}_memory", f"freed_{name}_memory"
+    scenario("out-of-bounds", "write", size=1024, offset=1024, memory=memory)(overrun)
+    scenario("use-after-free", "write", size=1024, offset=8, memory=memory, argument=0)(stale)
+
+
+def free_device(address):
+    call("cuMemFree_v2", address)
+
+
+def pitched(size):
+    return make("cuMemAllocPitch_v2", ctypes.byref(ctypes.c_size_t()), 500, size // 512, 4)
+
+
+of_kind("device", "device", empty, free_device)
+of_kind("pitched", "device", pitched, free_device)
+of_kind("managed", "managed", lambda size: make("cuMemAllocManaged", size, 1), free_device)
+of_kind("pinned", "pinned", lambda size: make("cuMemHostAlloc", size, 2), lambda at: call("cuMemFreeHost", at))
+of_kind("pooled", "pooled", lambda size: make("cuMemAllocAsync", size, 0), lambda at: call("cuMemFreeAsync", at, 0))
+
+
+@scenario("use-after-free", "write", memory="virtual")
+def virtual_memory(gpu, bug):
+    base = make("cuMemAddressReserve", 4 * MIB, 0, 0, 0)
+    for part in (base, base + 2 * MIB):
+        handle = make("cuMemCreate", 2 * MIB, struct.pack("4i16x", 1, 0, 1, 0), 0)
+        call("cuMemMap", part, 2 * MIB, 0, handle, 0)
+        call("cuMemSetAccess", part, 2 * MIB, struct.pack("3i", 1, 0, 3), 1)
+    gpu.launch("fill", 1, 32, base + 2 * MIB - 64, 32, 1)
+    result = read(base + 2 * MIB, 16)
+    if bug:
+        call("cuMemUnmap", base + 2 * MIB, 2 * MIB)
+    gpu.launch("fill", 1, 1, base + 2 * MIB, 1, 1)  # CULPRIT
+    call("cuCtxSynchronize")
+    return result
+
+
+def loaded_as(name, load, needs_gpu=False):
+    def run(gpu, bug):
+        out = zeros(8)
+        gpu.launch(load(), 1, 32, out, 8 + bug, 1)  # CULPRIT
+        return read(out, 8)
+
+    run.__name__ = f"loaded_{name}"
+    scenario("out-of-bounds", "write", size=32, offset=32, needs_gpu=needs_gpu)(run)
+
+
+def fill_of(loader, source):
+    return make("cuModuleGetFunction", make(loader, source), b"fill")
+
+
+def fill_of_library():
+    library = make("cuLibraryLoadData", image("kernels_zstd.fatbin"), None, None, 0, None, None, 0)
+    return make("cuLibraryGetKernel", library, b"fill")
+
+
+loaded_as("from_a_file", lambda: fill_of("cuModuleLoad", bytes(BUILD / "tests/kernels.cubin")))
+loaded_as("from_a_fatbin", lambda: fill_of("cuModuleLoadFatBinary", image("kernels_plain.fatbin")))
+loaded_as("with_lz4", lambda: fill_of("cuModuleLoadData", image("kernels_lz4.fatbin")))
+loaded_as("as_a_library", fill_of_library)
+loaded_as("as_ptx", lambda: fill_of("cuModuleLoadData", image("kernels.ptx")), needs_gpu=True)
+
+
+@scenario("out-of-bounds", "write", size=32, offset=32)
+def packed_arguments(gpu, bug):
+    out = zeros(8)
+    packed, size = ctypes.create_string_buffer(struct.pack("Qii", out, 8 + bug, 1)), ctypes.c_size_t(16)
+    extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(packed), 2, ctypes.addressof(size), 0)
+    config = struct.pack("7IQQI4x", 1, 1, 1, 32, 1, 1, 0, 0, 0, 0)
+    call("cuLaunchKernelEx", config, gpu.function("fill"), None, extra)  # CULPRIT
+    return read(out, 8)
+
+
+@scenario("out-of-bounds", "write", size=32, offset=32)
+def cooperative_launch(gpu, bug):
+    out = zeros(8)
+    pointers, _keep = argument_list([out, 8 + bug, 1])
+    call("cuLaunchCooperativeKernel", gpu.function("fill"), 1, 1, 1, 32, 1, 1, 0, 0, pointers)  # CULPRIT
+    return read(out, 8)
+
+
+@scenario("out-of-bounds", "write", size=32, offset=32)
+def attribute_set_after_the_first_launch(gpu, bug):
+    out = zeros(8)
+    gpu.launch("fill", 1, 32, out, 8, 1)
+    call("cuFuncSetAttribute", gpu.function("fill"), 8, 100_000)
+    gpu.launch("fill", 1, 32, out, 8 + bug, 2, shared=100_000)  # CULPRIT
+    return read(out, 8)
+
+
+@scenario("out-of-bounds", "write", size=32, offset=32)
+def after_unloading_and_a_new_context(gpu, bug):
+    gpu.launch("through_table", 1, 1, array([zeros(1)], "Q"), 0)
+    call("cuCtxSynchronize")
+    call("cuModuleUnload", gpu.module)
+    call("cuDevicePrimaryCtxRelease_v2", 0)
+    gpu = Gpu()
+    out = zeros(8)
+    gpu.launch("through_table", 1, 1, array([out], "Q"), 7 + bug)  # CULPRIT
+    return read(out, 8)
+
+
+@scenario("out-of-bounds", "write", size=16, offset=16, needs_gpu=True)
+def after_printf(gpu, bug):
+    out = array([41, 42, 43, 44])
+    gpu.launch("talkative", 1, 1, out, 3 + bug)  # CULPRIT
+    return read(out, 4)
+
+
+if __name__ == "__main__":
+    print(json.dumps(SCENARIOS[sys.argv[1]]["run"](Gpu(), int(sys.argv[2] == "bug"))))
