@@ -17,6 +17,9 @@ nvcc(kernels_sm80.cubin ${kernels} -cubin -arch=sm_80)
 nvcc(kernels_plain.fatbin ${kernels} -fatbin ${two_architectures} --compress-mode=none)
 nvcc(kernels_lz4.fatbin ${kernels} -fatbin ${two_architectures} -Xfatbin=-compress-all --compress-mode=speed)
 nvcc(kernels_zstd.fatbin ${kernels} -fatbin ${two_architectures} -Xfatbin=-compress-all --compress-mode=size)
+set(runtime ${here}/programs/runtime_overrun.cu)
+nvcc(runtime_overrun ${runtime} -arch=sm_90)
+nvcc(runtime_overrun_from_ptx ${runtime} --default-stream=per-thread)
 add_custom_target(cuda_programs DEPENDS ${nvcc_outputs})
 
 # Like the real driver, it exports only the driver's functions, and calls its own directly.

@@ -194,8 +194,8 @@ std::string SummaryText(const Summary& summary) {
     absl::StrAppend(&text, "unchecked: ", summary.unchecked.size() - shown, " more; --json lists all\n");
   }
   absl::StrAppend(&text, "SUMMARY: cushadow: ", Count(summary.findings, "finding", "findings"), "; ",
-                  Grouped(summary.checked_launches), " of ", Count(summary.launches, "launch", "launches"),
-                  " checked", summary.incomplete ? "; incomplete" : "", "\n");
+                  Grouped(summary.checked_launches), " of ", Grouped(summary.launches),
+                  " launches checked", summary.incomplete ? "; incomplete" : "", "\n");
   return text;
 }
 

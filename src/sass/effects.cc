@@ -60,7 +60,7 @@ Widths WidthsOf(const Instruction& instruction, const Opcode& opcode) {
       if (!register_form && instruction.form() != Form::kImmReg) widths.c = 0;
       break;
     default:
-      if (opcode.Is(trait::kOrdered) && widths.a == 0 && instruction.form() > Form::kRegImm) widths.b = 0;
+      break;
   }
   return widths;
 }

@@ -37,9 +37,9 @@ void Execute(Grid grid, const Memory& memory);
 
 inline constexpr int kLanes = 32;
 inline constexpr uint32_t kStackTop = 0xfffdc0;
-inline constexpr uint64_t kSharedWindow = uint64_t{0x7ff0} << 32;
-inline constexpr uint64_t kLocalWindow = uint64_t{0x7ff1} << 32;
-inline constexpr uint64_t kParameterWindow = uint64_t{0x7ff2} << 32;
+inline constexpr uint64_t kSharedWindow = uint64_t{0xa000} << 32;
+inline constexpr uint64_t kLocalWindow = uint64_t{0xa001} << 32;
+inline constexpr uint64_t kParameterWindow = uint64_t{0xa002} << 32;
 
 struct Thread {
   std::array<uint32_t, sass::kRegisterIds> registers{};  // Those of the uniform files are unused.

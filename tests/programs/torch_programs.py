@@ -1,0 +1,88 @@
+"""Usage: torch_programs.py NAME bug|fixed. Stock PyTorch programs, some with a Triton kernel."""
+
+import os
+import sys
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def add_one(source, target, count, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(target + at, tl.load(source + at, mask=at < count) + 1, mask=at < count)
+
+
+def one_element_too_many(bug):
+    source = torch.zeros(1024, device="cuda", dtype=torch.bfloat16)
+    target = torch.empty(1001, device="cuda", dtype=torch.bfloat16)  # ALLOCATED
+    add_one[(8,)](source, target, 1001 + bug, BLOCK=128)  # CULPRIT
+    return target.sum().item()
+
+
+def in_backward(bug):
+    class Increment(torch.autograd.Function):
+        @staticmethod
+        def forward(_context, x):
+            return x + 1
+
+        @staticmethod
+        def backward(_context, gradient):
+            result = gradient.new_empty(100)  # ALLOCATED
+            add_one[(1,)](gradient.new_ones(128), result, 100 + bug, BLOCK=128)  # CULPRIT
+            return result
+
+    x = torch.ones(100, device="cuda", requires_grad=True)
+    y = Increment.apply(x)  # FORWARD
+    y.sum().backward()
+    return x.grad.sum().item()
+
+
+class Address:
+    dtype = torch.float32
+
+    def __init__(self, tensor):
+        self.address = tensor.data_ptr()
+
+    def data_ptr(self):
+        return self.address
+
+
+def freed_inside_the_pool(bug):
+    target = torch.empty(128, device="cuda")
+    source = torch.ones(128, device="cuda")  # ALLOCATED
+    address = Address(source)
+    if bug:
+        del source  # FREED
+    add_one[(1,)](address, target, 128, BLOCK=128)  # CULPRIT
+    return target.sum().item()
+
+
+def out_of_memory(_bug):
+    try:
+        torch.empty(1 << 45, device="cuda")
+    except torch.OutOfMemoryError:
+        return torch.ones(3, device="cuda").sum().item()
+
+
+def odd_shapes(_bug):
+    """Narrow atomics at a tensor's edge, lists of tensors, and workers that fork."""
+    torch.manual_seed(0)
+    bins = torch.zeros(5, device="cuda", dtype=torch.int8)
+    bins.index_add_(0, torch.tensor([4, 4, 0], device="cuda"), bins.new_ones(3))
+    parts = [torch.randn(size, device="cuda") for size in range(1, 70_000, 997)]
+    torch._foreach_add_(parts, torch._foreach_mul(parts, 2.0))
+    batches = torch.utils.data.DataLoader(range(6), batch_size=2, num_workers=2, pin_memory=True)
+    return bins.tolist(), torch.cat(parts).sum().item(), sum(b.cuda().sum().item() for b in batches)
+
+
+def worker_that_leaves(bug):
+    if os.fork() == 0:
+        add_one[(1,)](torch.ones(128, device="cuda"), torch.empty(100, device="cuda"), 100 + bug, BLOCK=128)
+        os._exit(0)
+    os.wait()
+
+
+if __name__ == "__main__":
+    print(globals()[sys.argv[1]](int(sys.argv[2] == "bug")))
