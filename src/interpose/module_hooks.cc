@@ -16,7 +16,8 @@ void TrackImageFile(void* handle, bool is_library, const char* path) {
 
 bool PromisesToKeepImage(const CUlibraryOption* options, void* const* values, unsigned count) {
   for (unsigned i = 0; i < count; ++i) {
-    if (options[i] == CU_LIBRARY_BINARY_IS_PRESERVED) return values[i] != nullptr;
+    // cuBLAS gives this option without a list of values.
+    if (options[i] == CU_LIBRARY_BINARY_IS_PRESERVED) return values == nullptr || values[i] != nullptr;
   }
   return false;
 }

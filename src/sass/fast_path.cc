@@ -1,6 +1,5 @@
 #include "sass/fast_path.h"
 
-#include <cstdlib>
 #include <map>
 
 namespace cushadow::sass {
@@ -64,11 +63,10 @@ Source FastPath::LoadBound(const Term& term, const BoundsSource& source, bool up
     }
     return pair;
   }
-  static const bool constants = getenv("CUSHADOW_TMP_CONST") != nullptr;
   if (const auto pinned = plan_.pinned_slots.find(source.slot); pinned != plan_.pinned_slots.end()) {
     return upper ? pinned->second.second : pinned->second.first;
   }
-  if (!plan_.scratch_pair || constants) return Const{SlotOffset(source.slot, upper)};
+  if (!plan_.scratch_pair ) return Const{SlotOffset(source.slot, upper)};
   out_.Emit(ULoadConstantPair(*plan_.scratch_pair, SlotOffset(source.slot, upper)));
   return *plan_.scratch_pair;
 }
