@@ -43,7 +43,15 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 include_directories(src)
 include_directories(SYSTEM "${CUDA_INCLUDE}" "${UNWIND_INCLUDE}")
 
+# nvcc(OUTPUT SOURCE FLAG...)
+function(nvcc output source)
+  add_custom_command(OUTPUT ${output} DEPENDS ${source} VERBATIM
+    COMMAND ${CUSHADOW_CUDA}/bin/nvcc -std=c++17 ${ARGN} -L${CUSHADOW_CUDA}/lib -o ${output} ${source})
+  set(nvcc_outputs ${nvcc_outputs} ${output} PARENT_SCOPE)
+endfunction()
+
 add_subdirectory(src)
+add_subdirectory(examples EXCLUDE_FROM_ALL)
 if(CUSHADOW_TESTS)
   add_subdirectory(tests EXCLUDE_FROM_ALL)
 endif()

@@ -59,13 +59,17 @@ def main() -> None:
         torch.cuda.synchronize()
         ends.append(time.perf_counter())
     warm = [later - earlier for earlier, later in zip(ends[1:], ends[2:])]
-    print(json.dumps({
-        "workload": name,
-        "first_step_s": round(ends[0] - began, 2),
-        "step_ms": round(1000 * statistics.median(warm), 2),
-        "peak_mib": torch.cuda.max_memory_allocated() >> 20,
-        "loss": round(loss.item(), 5),
-    }))
+    print(
+        json.dumps(
+            {
+                "workload": name,
+                "first_step_s": round(ends[0] - began, 2),
+                "step_ms": round(1000 * statistics.median(warm), 2),
+                "peak_mib": torch.cuda.max_memory_allocated() >> 20,
+                "loss": round(loss.item(), 5),
+            }
+        )
+    )
 
 
 if __name__ == "__main__":

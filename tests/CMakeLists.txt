@@ -2,13 +2,6 @@
 find_package(GTest REQUIRED)
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 
-# nvcc(OUTPUT SOURCE FLAG...)
-function(nvcc output source)
-  add_custom_command(OUTPUT ${output} DEPENDS ${source} VERBATIM
-    COMMAND ${CUSHADOW_CUDA}/bin/nvcc -std=c++17 ${ARGN} -L${CUSHADOW_CUDA}/lib -o ${output} ${source})
-  set(nvcc_outputs ${nvcc_outputs} ${output} PARENT_SCOPE)
-endfunction()
-
 set(kernels ${here}/kernels/kernels.cu)
 set(two_architectures -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90)
 nvcc(kernels.cubin ${kernels} -cubin -arch=sm_90)

@@ -106,10 +106,10 @@ need_cuda() {
   cuda=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13)
 }
 
-# Sets $nvdisasm.
-need_nvdisasm() {
-  need_wheels nvidia-cuda-nvdisasm==13.2.86
-  nvdisasm=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13/bin/nvdisasm)
+need_test_tools() {
+  need_wheels pytest==8.4.2 pytest-xdist==3.8.0 nvidia-cuda-nvdisasm==13.2.86
+  NVDISASM=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13/bin/nvdisasm)
+  export NVDISASM
 }
 
 have_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU '; }

@@ -34,8 +34,10 @@ constexpr std::array kRows = {
     Row{"full-stacks", "", &Options::full_stacks, "do not fold the frames inside frameworks"},
     Row{"redzone", "BYTES", &Options::redzone, "unused bytes after each tensor (default 32)"},
     Row{"mode", "MODE", &Options::mode, "full (default); watch is not available yet"},
-    Row{"virtual-devices", "N", &Options::virtual_devices, "1 (default); more are not available yet"},
-    Row{"debug-slow-path", "", &Options::debug_slow_path, "send every access through the slow path"},
+    Row{"virtual-devices", "N", &Options::virtual_devices,
+        "1 (default); more are not available yet"},
+    Row{"debug-slow-path", "", &Options::debug_slow_path,
+        "send every access through the slow path"},
 };
 
 constexpr uint32_t kMaxRedzone = 1 << 20;

@@ -5,8 +5,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-#define CUSHADOW_RETURN_IF_ERROR(expression)                               \
-  do {                                                                     \
+#define CUSHADOW_RETURN_IF_ERROR(expression)                                \
+  do {                                                                      \
     if (absl::Status failure = (expression); !failure.ok()) return failure; \
   } while (false)
 

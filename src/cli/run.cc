@@ -34,7 +34,8 @@ void Prepend(const char* variable, const std::string& value) {
 
 absl::Status PreloadLibrary() {
   std::error_code error;
-  const fs::path folder = fs::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib";
+  const fs::path folder =
+      fs::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib";
   const fs::path library = folder / "libcushadow.so";
   if (!fs::exists(library, error)) {
     return absl::NotFoundError(absl::StrCat("cannot find ", library.string()));

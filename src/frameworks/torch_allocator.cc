@@ -45,11 +45,12 @@ constinit Allocate original_allocate = nullptr;
 constinit thread_local int64_t* chosen_block_bytes = nullptr;
 
 void AddTensor(void* data, uint64_t bytes, uint64_t block_bytes, Device device) {
-  shadow::Allocations().AddTensor({{.begin = reinterpret_cast<uint64_t>(data),
-                                    .bytes = bytes,
-                                    .device = device.index,
-                                    .allocated_at = report::CaptureStack(report::NativeDepth::kShallow)},
-                                   block_bytes - bytes});
+  shadow::Allocations().AddTensor(
+      {{.begin = reinterpret_cast<uint64_t>(data),
+        .bytes = bytes,
+        .device = device.index,
+        .allocated_at = report::CaptureStack(report::NativeDepth::kShallow)},
+       block_bytes - bytes});
 }
 
 // PyTorch's out-of-memory exception passes through here.
@@ -70,7 +71,8 @@ DataPtr* AllocateWithRedzone(DataPtr* result, void* allocator, size_t bytes) {
 void NoteMemoryUse(void* data, int64_t bytes, Device device) {
   HookTorchAllocator();
   if (bytes < 0) {
-    shadow::Allocations().RemoveTensor(reinterpret_cast<uint64_t>(data), report::CaptureStack(report::NativeDepth::kShallow));
+    shadow::Allocations().RemoveTensor(reinterpret_cast<uint64_t>(data),
+                                       report::CaptureStack(report::NativeDepth::kShallow));
   } else if (chosen_block_bytes != nullptr) {
     *chosen_block_bytes = bytes;
   } else {
@@ -82,7 +84,8 @@ void NoteMemoryUse(void* data, int64_t bytes, Device device) {
 
 void HookTorchAllocator() {
   if (hook_tried.load(std::memory_order_relaxed)) return;
-  auto* const* allocator = TorchSymbol<void***const*>("libc10_cuda.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE");
+  auto* const* allocator = TorchSymbol<void*** const*>(
+      "libc10_cuda.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE");
   if (allocator == nullptr || *allocator == nullptr || hook_tried.exchange(true)) return;
   void** table = **allocator;
   const auto* type = static_cast<const std::type_info*>(table[-1]);
@@ -102,11 +105,13 @@ void HookTorchAllocator() {
   std::atomic_ref(*slot).store(reinterpret_cast<void*>(&AllocateWithRedzone));
 }
 
-[[gnu::visibility("default")]] void ReportMemory(void* data, int64_t bytes, size_t allocated, size_t reserved,
+[[gnu::visibility("default")]] void ReportMemory(void* data, int64_t bytes, size_t allocated,
+                                                 size_t reserved,
                                                  Device device) asm(CUSHADOW_REPORT_MEMORY);
 
 void ReportMemory(void* data, int64_t bytes, size_t allocated, size_t reserved, Device device) {
-  static const auto original = TorchSymbol<decltype(&ReportMemory)>("libc10.so", CUSHADOW_REPORT_MEMORY);
+  static const auto original =
+      TorchSymbol<decltype(&ReportMemory)>("libc10.so", CUSHADOW_REPORT_MEMORY);
   if (device.type == Device::kCuda) launch::Guarded([&] { NoteMemoryUse(data, bytes, device); });
   if (original != nullptr) original(data, bytes, allocated, reserved, device);
 }

@@ -19,18 +19,23 @@ constexpr const char* kLibrary = "libtorch_cpu.so";
 class NodeStacks {
  public:
   void Put(uint64_t thread, uint64_t number, report::StackId stack) {
-    Entry(thread, number).store(uint64_t{Tag(thread, number)} << 32 | static_cast<uint32_t>(stack), std::memory_order_relaxed);
+    Entry(thread, number)
+        .store(uint64_t{Tag(thread, number)} << 32 | static_cast<uint32_t>(stack),
+               std::memory_order_relaxed);
   }
 
   report::StackId Get(uint64_t thread, uint64_t number) {
     const uint64_t entry = Entry(thread, number).load(std::memory_order_relaxed);
-    return entry >> 32 == Tag(thread, number) ? static_cast<report::StackId>(entry) : report::StackId::kNone;
+    return entry >> 32 == Tag(thread, number) ? static_cast<report::StackId>(entry)
+                                              : report::StackId::kNone;
   }
 
  private:
   static constexpr int kIndexBits = 18;
 
-  static uint32_t Tag(uint64_t thread, uint64_t number) { return thread << 20 ^ number >> kIndexBits; }
+  static uint32_t Tag(uint64_t thread, uint64_t number) {
+    return thread << 20 ^ number >> kIndexBits;
+  }
   std::atomic<uint64_t>& Entry(uint64_t thread, uint64_t number) {
     return entries_[(number + thread * 40'503) % entries_.size()];
   }
@@ -54,7 +59,8 @@ void NoteNode(uint64_t number) {
     return TorchSymbol<uint64_t (*)()>(kLibrary, "_ZN2at14RecordFunction15currentThreadIdEv");
   }();
   if (thread_id == nullptr) return;
-  PerProcess<NodeStacks>().Put(thread_id(), number, report::CaptureStack(report::NativeDepth::kNone));
+  PerProcess<NodeStacks>().Put(thread_id(), number,
+                               report::CaptureStack(report::NativeDepth::kNone));
 }
 
 }  // namespace

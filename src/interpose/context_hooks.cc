@@ -20,7 +20,8 @@ void BeforeContextEnds(CUcontext context) {
 void AfterContextEnded(CUcontext context, shadow::Epoch seen) {
   launch::TheMonitor().Drain();
   launch::AllContexts().Remove(context);
-  shadow::Allocations().RemoveOwnedBy(context, seen, report::CaptureStack(report::NativeDepth::kDeep));
+  shadow::Allocations().RemoveOwnedBy(context, seen,
+                                      report::CaptureStack(report::NativeDepth::kDeep));
 }
 
 }  // namespace cushadow::interpose

@@ -13,7 +13,9 @@ CUcontext ActivePrimaryContext(CUdevice device);
 void BeforeContextEnds(CUcontext context);
 void AfterContextEnded(CUcontext context, shadow::Epoch seen);
 
-inline constexpr auto kInitialize = [](auto real, unsigned flags) { return IfSucceeded(real(flags), NoteCudaInUse); };
+inline constexpr auto kInitialize = [](auto real, unsigned flags) {
+  return IfSucceeded(real(flags), NoteCudaInUse);
+};
 
 // Learns the new context's device, which then owns what the thread allocates.
 inline constexpr auto kSwitchContext = [](auto real, auto... arguments) {
@@ -32,7 +34,8 @@ inline constexpr auto kEndPrimaryContext = [](auto real, CUdevice device) {
   launch::Guarded([&] { BeforeContextEnds(context); });
   const shadow::Epoch seen = EpochNow();
   return IfSucceeded(real(device), [&] {
-    if (context != nullptr && ActivePrimaryContext(device) == nullptr) AfterContextEnded(context, seen);
+    if (context != nullptr && ActivePrimaryContext(device) == nullptr)
+      AfterContextEnded(context, seen);
   });
 };
 

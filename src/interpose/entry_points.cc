@@ -1,7 +1,7 @@
 // Exports every row of api_table.h, and hands the same functions out through cuGetProcAddress.
 
 // Makes cuda.h declare every version and per-thread variant, under its exported name.
-#define __CUDA_API_VERSION_INTERNAL  // NOLINT(bugprone-reserved-identifier)
+#define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
 // Before anything else includes cuda.h.
 
@@ -36,11 +36,11 @@ struct Entry<Real, Hook, CUresult(Arguments...)> {
 
 // The export is a jump, so that it needs no declaration of its own to match cuda.h's.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define CUSHADOW_API(name, hook)                                                           \
-  using Real_##name = launch::DriverFunction<#name, decltype(::name)>;                     \
-  extern "C" [[gnu::used]] constexpr auto* cushadow_##name =                               \
-      &Entry<Real_##name, hook, decltype(::name)>::Call;                                   \
-  asm(".pushsection .text\n.globl " #name "\n.type " #name ", @function\n" #name           \
+#define CUSHADOW_API(name, hook)                                                 \
+  using Real_##name = launch::DriverFunction<#name, decltype(::name)>;           \
+  extern "C" [[gnu::used]] constexpr auto* cushadow_##name =                     \
+      &Entry<Real_##name, hook, decltype(::name)>::Call;                         \
+  asm(".pushsection .text\n.globl " #name "\n.type " #name ", @function\n" #name \
       ":\nendbr64\njmp *cushadow_" #name "(%rip)\n.size " #name ", .-" #name "\n.popsection");
 #include "interpose/api_table.h"
 #undef CUSHADOW_API
@@ -57,7 +57,8 @@ constexpr auto kEntryPoints = std::to_array<EntryPoint>({
 
 void* Intercepted(void* real) {
   if (real == nullptr) return nullptr;
-  const auto* row = std::ranges::find(kEntryPoints, real, [](const EntryPoint& each) { return each.real(false); });
+  const auto* row = std::ranges::find(kEntryPoints, real,
+                                      [](const EntryPoint& each) { return each.real(false); });
   return row == kEntryPoints.end() ? real : row->ours();
 }
 

@@ -24,7 +24,8 @@ constinit std::atomic<bool> exiting{false};
 // Registered after the driver's own exit handlers, so it runs while the driver still works.
 void SettleAtExit() {
   exiting = true;
-  if (Monitor* monitor = Monitor::Running()) launch::Guarded([&] { monitor->SettleAll(Monitor::kExitLimit); });
+  if (Monitor* monitor = Monitor::Running())
+    launch::Guarded([&] { monitor->SettleAll(Monitor::kExitLimit); });
 }
 
 // Registered before main, so it runs after all of the program's handlers and destructors.
@@ -64,7 +65,9 @@ void CatchTermination() {
   on_exit(FinishAtExit, nullptr);
 }
 
-[[noreturn]] void Leave(int status) { launch::ExitNow(FinishAbruptly(Monitor::kExitLimit) ? kFindingStatus : status); }
+[[noreturn]] void Leave(int status) {
+  launch::ExitNow(FinishAbruptly(Monitor::kExitLimit) ? kFindingStatus : status);
+}
 
 }  // namespace
 
@@ -82,6 +85,10 @@ bool Exiting() { return exiting; }
 }  // namespace cushadow::interpose
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-*): these replace libc's.
-extern "C" [[gnu::visibility("default")]] void _exit(int status) { cushadow::interpose::Leave(status); }
-extern "C" [[gnu::visibility("default")]] void _Exit(int status) noexcept { cushadow::interpose::Leave(status); }
+extern "C" [[gnu::visibility("default")]] void _exit(int status) {
+  cushadow::interpose::Leave(status);
+}
+extern "C" [[gnu::visibility("default")]] void _Exit(int status) noexcept {
+  cushadow::interpose::Leave(status);
+}
 // NOLINTEND(bugprone-reserved-identifier, readability-*)

@@ -42,7 +42,10 @@ size_t RedzoneFor(size_t bytes) {
 
 size_t WithoutRedzone(CUdeviceptr inside, size_t bytes) {
   const std::optional<shadow::Record> block = BlockAround(inside);
-  return block && block->memory == Memory::kDevice && bytes == block->bytes + RedzoneFor(block->bytes) ? block->bytes : bytes;
+  return block && block->memory == Memory::kDevice &&
+                 bytes == block->bytes + RedzoneFor(block->bytes)
+             ? block->bytes
+             : bytes;
 }
 
 void TrackBlock(uint64_t begin, uint64_t bytes, Memory memory, uint64_t padding) {
@@ -60,8 +63,9 @@ void TrackBlock(uint64_t begin, uint64_t bytes, Memory memory, uint64_t padding)
 void TrackImported(CUdeviceptr address) {
   CUdeviceptr begin = 0;
   size_t bytes = 0;
-  const absl::Status status = launch::DriverStatus(CUSHADOW_DRIVER(cuMemGetAddressRange)(&begin, &bytes, address),
-                                                   "tell the size of imported memory");
+  const absl::Status status =
+      launch::DriverStatus(CUSHADOW_DRIVER(cuMemGetAddressRange)(&begin, &bytes, address),
+                           "tell the size of imported memory");
   if (!status.ok()) throw std::runtime_error(std::string(status.message()));
   TrackBlock(begin, bytes, Memory::kImported);
 }
@@ -84,6 +88,8 @@ void ForgetBlock(uint64_t begin, shadow::Epoch seen) {
   launch::TheMonitor().Drain();
 }
 
-void ForgetMappings(shadow::Range range, shadow::Epoch seen) { shadow::Allocations().Unmap(range, seen, Here()); }
+void ForgetMappings(shadow::Range range, shadow::Epoch seen) {
+  shadow::Allocations().Unmap(range, seen, Here());
+}
 
 }  // namespace cushadow::interpose

@@ -40,7 +40,8 @@ inline constexpr auto kAllocateDevice = [](auto real, CUdeviceptr* out, size_t b
   });
 };
 
-inline constexpr auto kGetAddressRange = [](auto real, CUdeviceptr* begin, size_t* bytes, CUdeviceptr inside) {
+inline constexpr auto kGetAddressRange = [](auto real, CUdeviceptr* begin, size_t* bytes,
+                                            CUdeviceptr inside) {
   return IfSucceeded(real(begin, bytes, inside), [&] {
     if (bytes != nullptr) *bytes = WithoutRedzone(inside, *bytes);
   });
@@ -51,9 +52,10 @@ inline constexpr auto kAllocate = [](auto real, auto* out, size_t bytes, auto...
   return IfSucceeded(real(out, bytes, rest...), [&] { TrackBlock(Address(*out), bytes, Kind); });
 };
 
-inline constexpr auto kAllocatePitched = [](auto real, CUdeviceptr* out, size_t* pitch, size_t width, size_t rows,
-                                            unsigned element) {
-  return IfSucceeded(real(out, pitch, width, rows, element), [&] { TrackBlock(*out, *pitch * rows, Memory::kDevice); });
+inline constexpr auto kAllocatePitched = [](auto real, CUdeviceptr* out, size_t* pitch,
+                                            size_t width, size_t rows, unsigned element) {
+  return IfSucceeded(real(out, pitch, width, rows, element),
+                     [&] { TrackBlock(*out, *pitch * rows, Memory::kDevice); });
 };
 
 // For memory whose address the program supplies: registered host memory, and mappings.
@@ -70,19 +72,24 @@ inline constexpr auto kImport = [](auto real, CUdeviceptr* out, auto... rest) {
   return IfSucceeded(real(out, rest...), [&] { TrackImported(*out); });
 };
 
-inline constexpr auto kMapExternal = [](auto real, CUdeviceptr* out, CUexternalMemory memory, const auto* buffer) {
-  return IfSucceeded(real(out, memory, buffer), [&] { TrackBlock(*out, buffer->size, Memory::kImported); });
+inline constexpr auto kMapExternal = [](auto real, CUdeviceptr* out, CUexternalMemory memory,
+                                        const auto* buffer) {
+  return IfSucceeded(real(out, memory, buffer),
+                     [&] { TrackBlock(*out, buffer->size, Memory::kImported); });
 };
 
-inline constexpr auto kMapGraphics = [](auto real, CUdeviceptr* out, size_t* bytes, CUgraphicsResource resource) {
+inline constexpr auto kMapGraphics = [](auto real, CUdeviceptr* out, size_t* bytes,
+                                        CUgraphicsResource resource) {
   return IfSucceeded(real(out, bytes, resource), [&] {
     if (out != nullptr) TrackImported(*out);
   });
 };
 
-inline constexpr auto kAddAllocationNode = [](auto real, CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
-                                              size_t count, CUDA_MEM_ALLOC_NODE_PARAMS* block) {
-  return IfSucceeded(real(node, graph, after, count, block), [&] { TrackBlock(block->dptr, block->bytesize, Memory::kPooled); });
+inline constexpr auto kAddAllocationNode = [](auto real, CUgraphNode* node, CUgraph graph,
+                                              const CUgraphNode* after, size_t count,
+                                              CUDA_MEM_ALLOC_NODE_PARAMS* block) {
+  return IfSucceeded(real(node, graph, after, count, block),
+                     [&] { TrackBlock(block->dptr, block->bytesize, Memory::kPooled); });
 };
 
 // Several of these wait for the device, so posts may have arrived.

@@ -6,18 +6,23 @@
 namespace cushadow::interpose {
 
 void TrackImage(void* handle, bool is_library, const void* image, bool borrowed) {
-  launch::AllKernels().AddModule(handle, std::make_shared<launch::Module>(handle, is_library, sass::MeasureImage(image), borrowed));
+  launch::AllKernels().AddModule(
+      handle,
+      std::make_shared<launch::Module>(handle, is_library, sass::MeasureImage(image), borrowed));
 }
 
 // If the file has gone already, the module has no image, and its kernels are listed as unchecked.
 void TrackImageFile(void* handle, bool is_library, const char* path) {
-  launch::AllKernels().AddModule(handle, std::make_shared<launch::Module>(handle, is_library, ReadFile(path).value_or(""), false));
+  launch::AllKernels().AddModule(
+      handle,
+      std::make_shared<launch::Module>(handle, is_library, ReadFile(path).value_or(""), false));
 }
 
 bool PromisesToKeepImage(const CUlibraryOption* options, void* const* values, unsigned count) {
   for (unsigned i = 0; i < count; ++i) {
     // cuBLAS gives this option without a list of values.
-    if (options[i] == CU_LIBRARY_BINARY_IS_PRESERVED) return values == nullptr || values[i] != nullptr;
+    if (options[i] == CU_LIBRARY_BINARY_IS_PRESERVED)
+      return values == nullptr || values[i] != nullptr;
   }
   return false;
 }

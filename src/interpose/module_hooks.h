@@ -16,12 +16,13 @@ inline constexpr auto kLoadModule = [](auto real, CUmodule* out, const void* ima
   return IfSucceeded(real(out, image, rest...), [&] { TrackImage(*out, false, image, false); });
 };
 
-inline constexpr auto kLoadLibrary = [](auto real, CUlibrary* out, const void* image, CUjit_option* jit_options,
-                                        void** jit_values, unsigned jit_count, CUlibraryOption* options,
-                                        void** values, unsigned count) {
-  return IfSucceeded(real(out, image, jit_options, jit_values, jit_count, options, values, count),
-                     [&] { TrackImage(*out, true, image, PromisesToKeepImage(options, values, count)); });
-};
+inline constexpr auto kLoadLibrary =
+    [](auto real, CUlibrary* out, const void* image, CUjit_option* jit_options, void** jit_values,
+       unsigned jit_count, CUlibraryOption* options, void** values, unsigned count) {
+      return IfSucceeded(
+          real(out, image, jit_options, jit_values, jit_count, options, values, count),
+          [&] { TrackImage(*out, true, image, PromisesToKeepImage(options, values, count)); });
+    };
 
 template <bool IsLibrary>
 inline constexpr auto kLoadFile = [](auto real, auto* out, const char* path, auto... rest) {
@@ -35,21 +36,25 @@ inline constexpr auto kUnload = [](auto real, auto module) {
 };
 
 inline constexpr auto kGetLibraryModule = [](auto real, CUmodule* out, CUlibrary library) {
-  return IfSucceeded(real(out, library), [&] { launch::AllKernels().AddModuleAlias(*out, library); });
+  return IfSucceeded(real(out, library),
+                     [&] { launch::AllKernels().AddModuleAlias(*out, library); });
 };
 
 inline constexpr auto kGetKernel = [](auto real, auto* out, auto module, const char* name) {
-  return IfSucceeded(real(out, module, name), [&] { launch::AllKernels().AddKernel(*out, module, name); });
+  return IfSucceeded(real(out, module, name),
+                     [&] { launch::AllKernels().AddKernel(*out, module, name); });
 };
 
 inline constexpr auto kGetKernelFunction = [](auto real, CUfunction* out, CUkernel kernel) {
   return IfSucceeded(real(out, kernel), [&] { launch::AllKernels().AddKernelAlias(*out, kernel); });
 };
 
-inline constexpr auto kGetVariable = [](auto real, CUdeviceptr* address, size_t* bytes, auto module, const char* name) {
+inline constexpr auto kGetVariable = [](auto real, CUdeviceptr* address, size_t* bytes, auto module,
+                                        const char* name) {
   size_t own_bytes = 0;  // The program need not ask for the size, but we must know it.
   if (bytes == nullptr && address != nullptr) bytes = &own_bytes;
-  return IfSucceeded(real(address, bytes, module, name), [&] { TrackExposedVariable(module, address, bytes); });
+  return IfSucceeded(real(address, bytes, module, name),
+                     [&] { TrackExposedVariable(module, address, bytes); });
 };
 
 inline void NoteAttributes(void* kernel, std::optional<CUfunc_cache> cache = {}) {
@@ -60,12 +65,13 @@ inline constexpr auto kSetFunctionAttribute = [](auto real, CUfunction function,
   return IfSucceeded(real(function, rest...), [&] { NoteAttributes(function); });
 };
 
-inline constexpr auto kSetKernelAttribute = [](auto real, CUfunction_attribute attribute, int value, CUkernel kernel,
-                                               CUdevice device) {
+inline constexpr auto kSetKernelAttribute = [](auto real, CUfunction_attribute attribute, int value,
+                                               CUkernel kernel, CUdevice device) {
   return IfSucceeded(real(attribute, value, kernel, device), [&] { NoteAttributes(kernel); });
 };
 
-inline constexpr auto kSetCacheConfig = [](auto real, auto kernel, CUfunc_cache cache, auto... rest) {
+inline constexpr auto kSetCacheConfig = [](auto real, auto kernel, CUfunc_cache cache,
+                                           auto... rest) {
   return IfSucceeded(real(kernel, cache, rest...), [&] { NoteAttributes(kernel, cache); });
 };
 

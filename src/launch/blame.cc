@@ -22,7 +22,8 @@ struct Suspects {
   }
 };
 
-Suspects SuspectsOf(const abi::Post& post, const LaunchRecord& launch, const sass::TwinLayout::Class& each) {
+Suspects SuspectsOf(const abi::Post& post, const LaunchRecord& launch,
+                    const sass::TwinLayout::Class& each) {
   const sass::TwinLayout& layout = launch.twin->layout();
   const uint32_t ranges = (post.descriptor & abi::kRangesOffsetMask) - layout.parameter_base;
   Suspects suspects;
@@ -43,7 +44,8 @@ Suspects SuspectsOf(const abi::Post& post, const LaunchRecord& launch, const sas
       suspects.values.push_back(launch.twin->variable_roots()[id]);
       suspects.offsets.emplace_back();
     } else if (root.kind == sass::Root::Kind::kIndexed && id != each.indexed_root) {
-      for (uint32_t offset = 0; offset < layout.original_bytes; offset += 8) suspects.AddWord(launch, offset);
+      for (uint32_t offset = 0; offset < layout.original_bytes; offset += 8)
+        suspects.AddWord(launch, offset);
     }
   }
   return suspects;
@@ -54,7 +56,8 @@ std::optional<report::Argument> ArgumentAt(const sass::TwinLayout& layout, uint3
     const sass::Parameter& parameter = layout.parameters[index];
     const uint32_t member = offset - parameter.offset;
     if (member >= parameter.bytes || parameter.bytes < sizeof(uint64_t)) continue;
-    return report::Argument{index, parameter.bytes > sizeof(uint64_t) ? std::optional(member) : std::nullopt};
+    return report::Argument{
+        index, parameter.bytes > sizeof(uint64_t) ? std::optional(member) : std::nullopt};
   }
   return std::nullopt;
 }
@@ -63,7 +66,8 @@ std::optional<report::Argument> ArgumentAt(const sass::TwinLayout& layout, uint3
 report::Access AccessOf(const abi::Post& post, int device) {
   const uint32_t mask = post.descriptor >> abi::kAlignmentMaskShift & 15;
   const uint32_t unread = (post.descriptor & abi::kZeroFill) != 0 ? post.address & mask : 0;
-  return {.operation = (post.descriptor & abi::kWrites) != 0 ? report::Operation::kWrite : report::Operation::kRead,
+  return {.operation = (post.descriptor & abi::kWrites) != 0 ? report::Operation::kWrite
+                                                             : report::Operation::kRead,
           .address = post.address - unread,
           .bytes = mask + 1 - unread,
           .device = device,
@@ -73,33 +77,39 @@ report::Access AccessOf(const abi::Post& post, int device) {
 
 }  // namespace
 
-report::Finding Blame(const abi::Post& post, int device, const std::optional<LaunchRecord>& launch) {
-  report::Finding finding{.kernel = "(launched too long ago to be known)", .access = AccessOf(post, device)};
+report::Finding Blame(const abi::Post& post, int device,
+                      const std::optional<LaunchRecord>& launch) {
+  report::Finding finding{.kernel = "(launched too long ago to be known)",
+                          .access = AccessOf(post, device)};
   Suspects suspects;
   if (launch) {
     const sass::TwinLayout& layout = launch->twin->layout();
     finding.kernel = report::Demangle(launch->twin->name());
     finding.launched_at = launch->launched_at;
     finding.forward_at = launch->forward_at;
-    const auto site = std::ranges::find(layout.sites, post.site, &sass::TwinLayout::SlowSite::return_offset);
+    const auto site =
+        std::ranges::find(layout.sites, post.site, &sass::TwinLayout::SlowSite::return_offset);
     if (site != layout.sites.end()) {
       finding.access.instruction_offset = site->original_offset;
-      if (site->access.kind == sass::GlobalAccess::Kind::kAtomic) finding.access.operation = report::Operation::kAtomic;
+      if (site->access.kind == sass::GlobalAccess::Kind::kAtomic)
+        finding.access.operation = report::Operation::kAtomic;
       suspects = SuspectsOf(post, *launch, layout.classes[site->class_index]);
     }
   }
   const shadow::AllocationMap::View map(shadow::Allocations());
   const uint64_t alignment_mask = post.descriptor >> abi::kAlignmentMaskShift & 15;
-  const shadow::Verdict verdict = shadow::Judge(map, {.address = finding.access.address,
-                                                      .misaligned = (finding.access.address & alignment_mask) != 0,
-                                                      .roots = suspects.values,
-                                                      .certain = suspects.certain,
-                                                      .epoch = launch ? launch->epoch : map.epoch()});
+  const shadow::Verdict verdict =
+      shadow::Judge(map, {.address = finding.access.address,
+                          .misaligned = (finding.access.address & alignment_mask) != 0,
+                          .roots = suspects.values,
+                          .certain = suspects.certain,
+                          .epoch = launch ? launch->epoch : map.epoch()});
   finding.kind = verdict.kind;
   finding.allocation = verdict.allocation;
   finding.neighbour = verdict.neighbour;
   if (launch && verdict.root) {
-    if (const auto offset = suspects.offsets[*verdict.root]) finding.argument = ArgumentAt(launch->twin->layout(), *offset);
+    if (const auto offset = suspects.offsets[*verdict.root])
+      finding.argument = ArgumentAt(launch->twin->layout(), *offset);
   }
   return finding;
 }

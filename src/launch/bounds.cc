@@ -39,7 +39,10 @@ class Filler {
  public:
   Filler(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
          const shadow::AllocationMap::View& map, std::span<std::byte> parameters)
-      : layout_(layout), variable_roots_(variable_roots), map_(map), parameters_(parameters),
+      : layout_(layout),
+        variable_roots_(variable_roots),
+        map_(map),
+        parameters_(parameters),
         roots_(layout.roots.size()) {}
 
   bool Fill() {
@@ -57,7 +60,8 @@ class Filler {
     for (size_t i = 0; i < layout_.slots.size(); ++i) {
       const sass::TwinLayout::Slot& slot = layout_.slots[i];
       const ClassRanges& found = classes[slot.class_index];
-      Put(layout_.slots_offset, i, slot.rank < found.count ? ForRegister(found.ranges[slot.rank], slot) : abi::kNothing);
+      Put(layout_.slots_offset, i,
+          slot.rank < found.count ? ForRegister(found.ranges[slot.rank], slot) : abi::kNothing);
     }
     if (layout_.mirror_offset) FillMirror(*layout_.mirror_offset);
     return searches;
@@ -75,9 +79,13 @@ class Filler {
     std::memcpy(parameters_.data() + table + index * sizeof bounds, &bounds, sizeof bounds);
   }
 
-  std::optional<Range> Find(uint64_t value) const { return CouldBePointer(value) ? map_.Find(value) : std::nullopt; }
+  std::optional<Range> Find(uint64_t value) const {
+    return CouldBePointer(value) ? map_.Find(value) : std::nullopt;
+  }
 
-  uint64_t Value(sass::RootId root) const { return RootValue(layout_, variable_roots_, parameters_, root); }
+  uint64_t Value(sass::RootId root) const {
+    return RootValue(layout_, variable_roots_, parameters_, root);
+  }
 
   const std::optional<Range>& RangeOf(sass::RootId root) {
     if (!roots_[root]) roots_[root] = Find(Value(root));
@@ -91,16 +99,21 @@ class Filler {
       if (const std::optional<Range>& range = RangeOf(root)) found.Add(*range, each.range_count);
     }
     const auto live = [&](sass::RootId root) { return RangeOf(root).has_value(); };
-    const auto anchors = [&](sass::RootId root) { return layout_.roots[root].kind == Kind::kDriver || live(root); };
+    const auto anchors = [&](sass::RootId root) {
+      return layout_.roots[root].kind == Kind::kDriver || live(root);
+    };
     // With a pointer subtracted, the others may be mere terms of a distance.
     found.certain = found.certain && std::ranges::none_of(lineage.subtracted, live) &&
-                    std::ranges::all_of(lineage.paths, [&](const auto& path) { return std::ranges::any_of(path, anchors); });
+                    std::ranges::all_of(lineage.paths, [&](const auto& path) {
+                      return std::ranges::any_of(path, anchors);
+                    });
     // A base that points at nothing may be shifted out of a tensor on purpose. A guess at which
     // only saves trips through the slow path.
     for (const sass::RootId root : lineage.added) {
       if (found.certain || found.count == each.range_count) break;
       if (live(root) || !CouldBePointer(Value(root))) continue;
-      if (const std::optional<Range> near = map_.Nearest(Value(root))) found.Add(*near, each.range_count);
+      if (const std::optional<Range> near = map_.Nearest(Value(root)))
+        found.Add(*near, each.range_count);
     }
     return found;
   }
@@ -116,7 +129,8 @@ class Filler {
   std::span<const uint64_t> variable_roots_;
   const shadow::AllocationMap::View& map_;
   std::span<std::byte> parameters_;
-  absl::InlinedVector<std::optional<std::optional<Range>>, 64> roots_;  // Looked up when first needed.
+  absl::InlinedVector<std::optional<std::optional<Range>>, 64>
+      roots_;  // Looked up when first needed.
 };
 
 }  // namespace

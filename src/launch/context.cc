@@ -12,13 +12,15 @@ namespace {
 template <class T>
 absl::StatusOr<CUdeviceptr> MapForDevice(std::span<T> memory) {
   const CUresult result = CUSHADOW_DRIVER(cuMemHostRegister)(
-      memory.data(), memory.size_bytes(), CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+      memory.data(), memory.size_bytes(),
+      CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
   if (result != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
     CUSHADOW_RETURN_IF_ERROR(DriverStatus(result, "pin cushadow's memory"));
   }
   CUdeviceptr address = 0;
-  CUSHADOW_RETURN_IF_ERROR(DriverStatus(CUSHADOW_DRIVER(cuMemHostGetDevicePointer)(&address, memory.data(), 0),
-                                        "map cushadow's memory"));
+  CUSHADOW_RETURN_IF_ERROR(
+      DriverStatus(CUSHADOW_DRIVER(cuMemHostGetDevicePointer)(&address, memory.data(), 0),
+                   "map cushadow's memory"));
   return address;
 }
 
@@ -29,8 +31,10 @@ Context::Context(CUcontext handle) : handle_(handle) {
   int major = 0;
   int minor = 0;
   if (CUSHADOW_DRIVER(cuCtxGetDevice)(&device_) != CUDA_SUCCESS) return;
-  CUSHADOW_DRIVER(cuDeviceGetAttribute)(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device_);
-  CUSHADOW_DRIVER(cuDeviceGetAttribute)(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device_);
+  CUSHADOW_DRIVER(cuDeviceGetAttribute)
+  (&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device_);
+  CUSHADOW_DRIVER(cuDeviceGetAttribute)
+  (&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device_);
   architecture_ = major * 10 + minor;
 }
 
@@ -44,8 +48,10 @@ absl::Status Context::AllocateDevicePage() {
   CUdeviceptr page = 0;
   CUstream stream = nullptr;  // Our own: the null stream would wait for the program's work.
   CUresult result = CUSHADOW_DRIVER(cuMemAlloc)(&page, sizeof(abi::DevicePage));
-  if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING);
-  if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuMemsetD8Async)(page, 0, sizeof(abi::DevicePage), stream);
+  if (result == CUDA_SUCCESS)
+    result = CUSHADOW_DRIVER(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING);
+  if (result == CUDA_SUCCESS)
+    result = CUSHADOW_DRIVER(cuMemsetD8Async)(page, 0, sizeof(abi::DevicePage), stream);
   if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuStreamSynchronize)(stream);
   if (stream != nullptr) CUSHADOW_DRIVER(cuStreamDestroy)(stream);
   if (result == CUDA_SUCCESS) {
@@ -77,7 +83,8 @@ bool Context::WaitIdle(std::chrono::milliseconds limit, bool insist) {
   std::shared_future<void> idle;
   {
     const std::lock_guard lock(mutex_);
-    const bool unmet = idle_.valid() && idle_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+    const bool unmet =
+        idle_.valid() && idle_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
     if (unmet && !insist) return false;
     // The driver's wait has no time limit, so another thread does it.
     std::packaged_task<void()> wait([handle = handle_] {

@@ -7,7 +7,8 @@
 
 namespace cushadow::launch {
 
-void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason, uint64_t launches) noexcept {
+void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason,
+                              uint64_t launches) noexcept {
   try {
     const std::lock_guard lock(mutex_);
     unchecked_[kernel][reason] += launches;
@@ -19,7 +20,8 @@ void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason, 
 report::Summary Coverage::Summarize() {
   const std::lock_guard lock(mutex_);
   const uint64_t checked = checked_;
-  report::Summary summary{.launches = checked, .checked_launches = checked, .incomplete = incomplete_};
+  report::Summary summary{
+      .launches = checked, .checked_launches = checked, .incomplete = incomplete_};
   for (const auto& [kernel, reasons] : unchecked_) {
     for (const auto& [reason, launches] : reasons) {
       summary.unchecked.push_back({report::Demangle(kernel), reason, launches});

@@ -51,7 +51,8 @@ struct DriverFunction<Name, CUresult(Arguments...)> {
 
 // `name` is an entry point of cuda.h, whose macros add its version.
 #define CUSHADOW_STRING(name) #name
-#define CUSHADOW_DRIVER(name) (::cushadow::launch::DriverFunction<CUSHADOW_STRING(name), decltype(::name)>{})
+#define CUSHADOW_DRIVER(name) \
+  (::cushadow::launch::DriverFunction<CUSHADOW_STRING(name), decltype(::name)>{})
 
 // `what` completes "the driver refused to ...".
 absl::Status DriverStatus(CUresult result, std::string_view what);

@@ -15,8 +15,11 @@ constexpr std::string_view kUnknownKernels = "(a graph's kernels)";
 
 std::string KernelName(CUgraphNode node) {
   CUDA_KERNEL_NODE_PARAMS launch{};
-  if (CUSHADOW_DRIVER(cuGraphKernelNodeGetParams)(node, &launch) != CUDA_SUCCESS) return std::string(kUnknownKernels);
-  return AllKernels().Get(launch.func != nullptr ? static_cast<void*>(launch.func) : launch.kern)->name();
+  if (CUSHADOW_DRIVER(cuGraphKernelNodeGetParams)(node, &launch) != CUDA_SUCCESS)
+    return std::string(kUnknownKernels);
+  return AllKernels()
+      .Get(launch.func != nullptr ? static_cast<void*>(launch.func) : launch.kern)
+      ->name();
 }
 
 }  // namespace

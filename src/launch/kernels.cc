@@ -14,7 +14,8 @@ struct BuildLock {
 
 }  // namespace
 
-std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Kernel::Known(const std::shared_ptr<Context>& context) {
+std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Kernel::Known(
+    const std::shared_ptr<Context>& context) {
   const std::lock_guard lock(mutex_);
   for (const auto& [owner, twin] : twins_) {
     if (owner == context) return twin;
@@ -24,7 +25,8 @@ std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Kernel::Known(const std::sh
 
 absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Context>& context) {
   if (auto known = Known(context)) return *std::move(known);
-  if (!module_) return absl::NotFoundError("its module was loaded in a way that cushadow does not see");
+  if (!module_)
+    return absl::NotFoundError("its module was loaded in a way that cushadow does not see");
   const std::lock_guard building(PerProcess<BuildLock>().mutex);
   if (auto known = Known(context)) return *std::move(known);
   absl::StatusOr<std::shared_ptr<Twin>> twin = Twin::Build(*module_, name_, context);
@@ -35,7 +37,8 @@ absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Conte
   return twin;
 }
 
-absl::StatusOr<std::shared_ptr<Twin>> Kernel::ReadyTwin(CUfunction handle, const std::shared_ptr<Context>& context,
+absl::StatusOr<std::shared_ptr<Twin>> Kernel::ReadyTwin(CUfunction handle,
+                                                        const std::shared_ptr<Context>& context,
                                                         CUstream stream) {
   CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<Twin> twin, TwinIn(context));
   if (twin->function() == nullptr) return twin;
@@ -92,22 +95,26 @@ void Kernels::RemoveModule(void* handle, bool unload_twins) {
     loaded = std::move(gone.mapped());
     // After a context's end, the driver may have given one of these handles to something else.
     for (void* alias : loaded->aliases) {
-      if (const auto it = modules_.find(alias); it != modules_.end() && it->second == loaded) modules_.erase(it);
+      if (const auto it = modules_.find(alias); it != modules_.end() && it->second == loaded)
+        modules_.erase(it);
     }
     for (void* kernel : loaded->kernel_handles) {
-      if (const auto it = kernels_.find(kernel); it != kernels_.end() && it->second.owner == loaded) kernels_.erase(it);
+      if (const auto it = kernels_.find(kernel); it != kernels_.end() && it->second.owner == loaded)
+        kernels_.erase(it);
     }
   }
   if (!unload_twins) return;
   for (const auto& [name, kernel] : loaded->kernels) kernel->UnloadTwins();
   if (loaded->module->variables_in_map()) {
     shadow::AllocationMap& map = shadow::Allocations();
-    map.RemoveOwnedBy(loaded->module.get(), map.Now(), report::CaptureStack(report::NativeDepth::kShallow));
+    map.RemoveOwnedBy(loaded->module.get(), map.Now(),
+                      report::CaptureStack(report::NativeDepth::kShallow));
   }
 }
 
 void Kernels::Bind(void* handle, Handle meaning) {
-  if (std::exchange(kernels_[handle], meaning).kernel != meaning.kernel) meaning.owner->kernel_handles.push_back(handle);
+  if (std::exchange(kernels_[handle], meaning).kernel != meaning.kernel)
+    meaning.owner->kernel_handles.push_back(handle);
 }
 
 void Kernels::AddKernel(void* handle, void* module, const std::string& name) {
@@ -149,8 +156,10 @@ std::shared_ptr<Kernel> Kernels::Get(void* handle) {
   if (CUSHADOW_DRIVER(cuFuncGetName)(&name, static_cast<CUfunction>(handle)) == CUDA_SUCCESS &&
       CUSHADOW_DRIVER(cuFuncGetModule)(&module, static_cast<CUfunction>(handle)) == CUDA_SUCCESS) {
     AddKernel(handle, module, name);
-  } else if (CUSHADOW_DRIVER(cuKernelGetName)(&name, static_cast<CUkernel>(handle)) == CUDA_SUCCESS &&
-             CUSHADOW_DRIVER(cuKernelGetLibrary)(&library, static_cast<CUkernel>(handle)) == CUDA_SUCCESS) {
+  } else if (CUSHADOW_DRIVER(cuKernelGetName)(&name, static_cast<CUkernel>(handle)) ==
+                 CUDA_SUCCESS &&
+             CUSHADOW_DRIVER(cuKernelGetLibrary)(&library, static_cast<CUkernel>(handle)) ==
+                 CUDA_SUCCESS) {
     AddKernel(handle, library, name);
   }
   std::shared_ptr<Kernel> found = Find(handle);

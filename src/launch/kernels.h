@@ -20,12 +20,14 @@ namespace cushadow::launch {
 class Kernel {
  public:
   // `module` is null if we never saw it loaded.
-  Kernel(std::shared_ptr<Module> module, std::string name) : module_(std::move(module)), name_(std::move(name)) {}
+  Kernel(std::shared_ptr<Module> module, std::string name)
+      : module_(std::move(module)), name_(std::move(name)) {}
 
   const std::string& name() const { return name_; }
 
   // The twin for a launch of `handle` on `stream`, ready to run. Built at the first launch.
-  absl::StatusOr<std::shared_ptr<Twin>> ReadyTwin(CUfunction handle, const std::shared_ptr<Context>& context,
+  absl::StatusOr<std::shared_ptr<Twin>> ReadyTwin(CUfunction handle,
+                                                  const std::shared_ptr<Context>& context,
                                                   CUstream stream);
 
   // The cache preference is passed along because, unlike attributes, it cannot be read back.
@@ -33,7 +35,8 @@ class Kernel {
   void UnloadTwins();
 
  private:
-  std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Known(const std::shared_ptr<Context>& context);
+  std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Known(
+      const std::shared_ptr<Context>& context);
   absl::StatusOr<std::shared_ptr<Twin>> TwinIn(const std::shared_ptr<Context>& context);
 
   const std::shared_ptr<Module> module_;

@@ -15,8 +15,10 @@ namespace {
 // A twin's parameters, in one buffer and as the list of pointers that the driver takes.
 class Parameters {
  public:
-  explicit Parameters(const sass::TwinLayout& layout) : layout_(layout), bytes_(layout.total_bytes) {
-    for (const sass::Parameter& parameter : layout.parameters) pointers_.push_back(&bytes_[parameter.offset]);
+  explicit Parameters(const sass::TwinLayout& layout)
+      : layout_(layout), bytes_(layout.total_bytes) {
+    for (const sass::Parameter& parameter : layout.parameters)
+      pointers_.push_back(&bytes_[parameter.offset]);
     pointers_.push_back(&bytes_[layout.header_offset]);
   }
 
@@ -35,7 +37,9 @@ class Parameters {
   }
 
  private:
-  static absl::Status Malformed() { return absl::InvalidArgumentError("its arguments are in an unknown form"); }
+  static absl::Status Malformed() {
+    return absl::InvalidArgumentError("its arguments are in an unknown form");
+  }
 
   absl::Status TakePacked(void** extra) {
     const void* buffer = nullptr;
@@ -88,7 +92,8 @@ absl::Status Bind(const LaunchRequest& request, const std::shared_ptr<Twin>& twi
     }
     record.epoch = map.epoch();
   }
-  header.launch = TheMonitor().history().Add(std::move(record), parameters.bytes().first(layout.slots_offset));
+  header.launch =
+      TheMonitor().history().Add(std::move(record), parameters.bytes().first(layout.slots_offset));
   std::memcpy(&parameters.bytes()[layout.header_offset], &header, sizeof header);
   return absl::OkStatus();
 }
@@ -97,7 +102,8 @@ absl::Status Bind(const LaunchRequest& request, const std::shared_ptr<Twin>& twi
 absl::StatusOr<bool> LaunchTwin(Kernel& kernel, const LaunchRequest& request, Submit submit) {
   const std::shared_ptr<Context> context = ContextOf(request.stream);
   if (!context) return absl::FailedPreconditionError("its context is unknown");
-  CUSHADOW_ASSIGN_OR_RETURN(const auto twin, kernel.ReadyTwin(request.function, context, request.stream));
+  CUSHADOW_ASSIGN_OR_RETURN(const auto twin,
+                            kernel.ReadyTwin(request.function, context, request.stream));
   if (twin->function() == nullptr) return false;
   Parameters parameters(twin->layout());
   CUSHADOW_RETURN_IF_ERROR(parameters.Take(request));
@@ -116,8 +122,9 @@ absl::StatusOr<bool> LaunchTwin(Kernel& kernel, const LaunchRequest& request, Su
 
 bool IsCapturing(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  return AllContexts().capturing() && (CUSHADOW_DRIVER(cuStreamIsCapturing)(stream, &status) != CUDA_SUCCESS ||
-                                       status != CU_STREAM_CAPTURE_STATUS_NONE);
+  return AllContexts().capturing() &&
+         (CUSHADOW_DRIVER(cuStreamIsCapturing)(stream, &status) != CUDA_SUCCESS ||
+          status != CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
 CUresult Launch(const LaunchRequest& request, Submit submit) {

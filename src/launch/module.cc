@@ -19,7 +19,8 @@ class RecentCubins {
     constexpr size_t kMaxBytes = 128 << 20;
     bytes_ += cubin->bytes().size();
     cubins_.push_back(std::move(cubin));
-    for (; bytes_ > kMaxBytes && cubins_.size() > 1; cubins_.pop_front()) bytes_ -= cubins_.front()->bytes().size();
+    for (; bytes_ > kMaxBytes && cubins_.size() > 1; cubins_.pop_front())
+      bytes_ -= cubins_.front()->bytes().size();
   }
 
  private:
@@ -34,8 +35,9 @@ absl::StatusOr<std::string> CompilePtx(std::string ptx) {
   const absl::Cleanup destroy = [&] { CUSHADOW_DRIVER(cuLinkDestroy)(link); };
   void* cubin = nullptr;
   size_t bytes = 0;
-  result = CUSHADOW_DRIVER(cuLinkAddData)(link, CU_JIT_INPUT_PTX, ptx.data(), std::strlen(ptx.c_str()) + 1,
-                                          "twin", 0, nullptr, nullptr);
+  result =
+      CUSHADOW_DRIVER(cuLinkAddData)(link, CU_JIT_INPUT_PTX, ptx.data(),
+                                     std::strlen(ptx.c_str()) + 1, "twin", 0, nullptr, nullptr);
   if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuLinkComplete)(link, &cubin, &bytes);
   CUSHADOW_RETURN_IF_ERROR(DriverStatus(result, "compile its PTX"));
   return std::string(static_cast<const char*>(cubin), bytes);
@@ -44,7 +46,10 @@ absl::StatusOr<std::string> CompilePtx(std::string ptx) {
 }  // namespace
 
 Module::Module(void* handle, bool is_library, std::string_view image, bool borrowed)
-    : handle_(handle), is_library_(is_library), copy_(borrowed ? "" : image), image_(borrowed ? image : copy_) {}
+    : handle_(handle),
+      is_library_(is_library),
+      copy_(borrowed ? "" : image),
+      image_(borrowed ? image : copy_) {}
 
 absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::Open(const sass::ImageEntry& entry) {
   std::weak_ptr<const sass::Cubin>& cached = cubins_[entry.payload.data()];
@@ -54,7 +59,8 @@ absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::Open(const sass::Imag
   if (ptx) {
     CUSHADOW_ASSIGN_OR_RETURN(bytes, CompilePtx(std::move(bytes)));
   }
-  CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<const sass::Cubin> cubin, sass::Cubin::Parse(std::move(bytes)));
+  CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<const sass::Cubin> cubin,
+                            sass::Cubin::Parse(std::move(bytes)));
   if (ptx) {
     compiled_.push_back(cubin);
   } else {
@@ -64,8 +70,10 @@ absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::Open(const sass::Imag
   return cubin;
 }
 
-absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::CubinOf(std::string_view kernel, const Context& context) {
-  absl::Status failure = absl::NotFoundError(absl::StrCat("its module has no code for sm_", context.architecture()));
+absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::CubinOf(std::string_view kernel,
+                                                                   const Context& context) {
+  absl::Status failure =
+      absl::NotFoundError(absl::StrCat("its module has no code for sm_", context.architecture()));
   for (const sass::ImageEntry& entry : sass::EntriesFor(image_, context.architecture())) {
     auto cubin = Open(entry);
     if (cubin.ok() && (*cubin)->FindKernel(kernel)) return cubin;
@@ -80,7 +88,8 @@ uint64_t Module::Locate(const std::string& name) {
   auto* library = static_cast<CUlibrary>(handle_);
   CUresult result =
       is_library_ ? CUSHADOW_DRIVER(cuLibraryGetGlobal)(&address, &bytes, library, name.c_str())
-                  : CUSHADOW_DRIVER(cuModuleGetGlobal)(&address, &bytes, static_cast<CUmodule>(handle_), name.c_str());
+                  : CUSHADOW_DRIVER(cuModuleGetGlobal)(
+                        &address, &bytes, static_cast<CUmodule>(handle_), name.c_str());
   if (result != CUDA_SUCCESS && is_library_) {
     result = CUSHADOW_DRIVER(cuLibraryGetManaged)(&address, &bytes, library, name.c_str());
   }
@@ -89,10 +98,12 @@ uint64_t Module::Locate(const std::string& name) {
   return address;
 }
 
-sass::VariableAddresses Module::Variables(const sass::Cubin& cubin, const std::shared_ptr<Context>& context) {
+sass::VariableAddresses Module::Variables(const sass::Cubin& cubin,
+                                          const std::shared_ptr<Context>& context) {
   sass::VariableAddresses addresses;
   for (const uint32_t symbol : cubin.Variables()) {
-    const auto [known, fresh] = addresses_.try_emplace({context, std::string(cubin.symbols()[symbol].name)});
+    const auto [known, fresh] =
+        addresses_.try_emplace({context, std::string(cubin.symbols()[symbol].name)});
     if (fresh) known->second = Locate(known->first.second);
     if (known->second != 0) addresses[symbol] = known->second;
   }
@@ -106,9 +117,12 @@ void TrackVariable(Module* module, uint64_t address, uint64_t bytes) {
   if (known && address + bytes <= known->end) return;
   const std::shared_ptr<Context> context = AllContexts().Current();
   if (module != nullptr) module->NoteVariablesInMap();
-  map.AddBlock({{.begin = address, .bytes = bytes, .memory = report::Memory::kVariable,
+  map.AddBlock({{.begin = address,
+                 .bytes = bytes,
+                 .memory = report::Memory::kVariable,
                  .device = context ? context->device() : 0},
-                0, module});
+                0,
+                module});
 }
 
 }  // namespace cushadow::launch

@@ -24,10 +24,12 @@ class Module {
   Module(void* handle, bool is_library, std::string_view image, bool borrowed);
 
   // The cubin with the code that the driver runs for this kernel. PTX is compiled to get one.
-  absl::StatusOr<std::shared_ptr<const sass::Cubin>> CubinOf(std::string_view kernel, const Context& context);
+  absl::StatusOr<std::shared_ptr<const sass::Cubin>> CubinOf(std::string_view kernel,
+                                                             const Context& context);
 
   // Finds the module's variables in the current context, and enters them in the shadow map.
-  sass::VariableAddresses Variables(const sass::Cubin& cubin, const std::shared_ptr<Context>& context);
+  sass::VariableAddresses Variables(const sass::Cubin& cubin,
+                                    const std::shared_ptr<Context>& context);
 
   // Until the program asks for a variable's address, its constants have their initial values.
   void NoteVariableExposed() { exposed_ = true; }

@@ -76,8 +76,9 @@ void Monitor::Handle(const abi::Post& post, int device) {
   if (post.expired != 0) {
     if (retracted_.insert(post.launch).second) {
       coverage_.CountChecked(-1);
-      coverage_.CountUnchecked(launch ? launch->twin->name() : "(launched too long ago to be known)",
-                        "it outlived its copy of the allocation map");
+      coverage_.CountUnchecked(
+          launch ? launch->twin->name() : "(launched too long ago to be known)",
+          "it outlived its copy of the allocation map");
     }
     return;
   }
@@ -94,7 +95,8 @@ void Monitor::DrainLocked(bool last) {
   for (const std::shared_ptr<Context>& context : AllContexts().All()) {
     posts.clear();
     if (!context->mailbox().Collect(last, posts)) {
-      report::Notice("kernels found bad accesses faster than they could be reported; some are left out");
+      report::Notice(
+          "kernels found bad accesses faster than they could be reported; some are left out");
       coverage_.MarkIncomplete();
     }
     for (const abi::Post& post : posts) Handle(post, context->device());
@@ -133,8 +135,11 @@ bool Monitor::FinishFromAnywhere(std::chrono::milliseconds limit) {
   sem_post(&wake_);
   const timespec pause{.tv_nsec = 1'000'000};
   const auto began = std::chrono::steady_clock::now();
-  const auto patience = [&] { return limit + (has_findings_ ? kReportLimit : std::chrono::seconds(1)); };
-  while (!finished_ && std::chrono::steady_clock::now() - began < patience()) nanosleep(&pause, nullptr);
+  const auto patience = [&] {
+    return limit + (has_findings_ ? kReportLimit : std::chrono::seconds(1));
+  };
+  while (!finished_ && std::chrono::steady_clock::now() - began < patience())
+    nanosleep(&pause, nullptr);
   return has_findings_;
 }
 

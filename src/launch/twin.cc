@@ -14,11 +14,13 @@ namespace {
 // Loading a module can wait for running kernels, which may in turn be waiting for this launch.
 constexpr std::chrono::seconds kIdleLimit{5};
 
-constexpr std::array kSettableAttributes = {
-    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,     CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-    CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
-    CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,           CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
-    CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE};
+constexpr std::array kSettableAttributes = {CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                            CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                                            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
+                                            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+                                            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
+                                            CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE};
 
 constinit std::atomic<bool> device_heap_in_use{false};
 
@@ -35,8 +37,8 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::str
     return absl::UnavailableError("its twin could not be loaded while other kernels kept running");
   }
   const sass::VariableAddresses variables = module.Variables(*cubin, context);
-  CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image,
-                            sass::Rewrite(*cubin, name, variables, ProcessOptions().debug_slow_path));
+  CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image, sass::Rewrite(*cubin, name, variables,
+                                                                 ProcessOptions().debug_slow_path));
   auto twin = std::make_shared<Twin>();
   twin->name_ = name;
   twin->context_ = context;
@@ -57,25 +59,30 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::str
 
 absl::Status Twin::Load(const std::string& image) {
   CUresult result = CUSHADOW_DRIVER(cuModuleLoadData)(&module_, image.data());
-  if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuModuleGetFunction)(&function_, module_, name_.c_str());
+  if (result == CUDA_SUCCESS)
+    result = CUSHADOW_DRIVER(cuModuleGetFunction)(&function_, module_, name_.c_str());
   absl::Status status = DriverStatus(result, "load its twin");
-  return status.ok() || result == CUDA_ERROR_OUT_OF_MEMORY ? status : absl::InternalError(status.message());
+  return status.ok() || result == CUDA_ERROR_OUT_OF_MEMORY ? status
+                                                           : absl::InternalError(status.message());
 }
 
-absl::Status Twin::FindConstants(const sass::Cubin& cubin, const sass::VariableAddresses& variables) {
+absl::Status Twin::FindConstants(const sass::Cubin& cubin,
+                                 const sass::VariableAddresses& variables) {
   std::vector<Constant> all;
   for (const auto& [symbol, address] : variables) {
     if (!cubin.IsConstantVariable(symbol)) continue;
     Constant& constant = all.emplace_back(Constant{.original = address});
     const std::string name(cubin.symbols()[symbol].name);
-    if (CUSHADOW_DRIVER(cuModuleGetGlobal)(&constant.twin, &constant.bytes, module_, name.c_str()) != CUDA_SUCCESS) {
+    if (CUSHADOW_DRIVER(cuModuleGetGlobal)(&constant.twin, &constant.bytes, module_,
+                                           name.c_str()) != CUDA_SUCCESS) {
       return absl::InternalError(absl::StrCat("its twin lacks the constant ", name));
     }
   }
   // Both banks have the same layout, so one copy usually serves them all.
   std::ranges::sort(all, {}, &Constant::twin);
   for (const Constant& constant : all) {
-    if (constants_.empty() || constant.twin - constants_.back().twin != constant.original - constants_.back().original) {
+    if (constants_.empty() ||
+        constant.twin - constants_.back().twin != constant.original - constants_.back().original) {
       constants_.push_back(constant);
     } else {
       constants_.back().bytes = constant.twin + constant.bytes - constants_.back().twin;
@@ -84,18 +91,21 @@ absl::Status Twin::FindConstants(const sass::Cubin& cubin, const sass::VariableA
   return absl::OkStatus();
 }
 
-void Twin::CopyAttributes(CUfunction original, uint64_t version, std::optional<CUfunc_cache> cache) {
+void Twin::CopyAttributes(CUfunction original, uint64_t version,
+                          std::optional<CUfunc_cache> cache) {
   if (attributes_version_.load(std::memory_order_acquire) == version) return;
   const ScopedContext scope(context_->handle());
   int unused = 0;
-  if (CUSHADOW_DRIVER(cuFuncGetAttribute)(&unused, CU_FUNC_ATTRIBUTE_NUM_REGS, original) != CUDA_SUCCESS) {
+  if (CUSHADOW_DRIVER(cuFuncGetAttribute)(&unused, CU_FUNC_ATTRIBUTE_NUM_REGS, original) !=
+      CUDA_SUCCESS) {
     CUSHADOW_DRIVER(cuKernelGetFunction)(&original, reinterpret_cast<CUkernel>(original));
   }
   for (const CUfunction_attribute attribute : kSettableAttributes) {
     int wanted = 0;
     int current = 0;
     if (CUSHADOW_DRIVER(cuFuncGetAttribute)(&wanted, attribute, original) == CUDA_SUCCESS &&
-        CUSHADOW_DRIVER(cuFuncGetAttribute)(&current, attribute, function_) == CUDA_SUCCESS && wanted != current) {
+        CUSHADOW_DRIVER(cuFuncGetAttribute)(&current, attribute, function_) == CUDA_SUCCESS &&
+        wanted != current) {
       CUSHADOW_DRIVER(cuFuncSetAttribute)(function_, attribute, wanted);
     }
   }
@@ -105,9 +115,10 @@ void Twin::CopyAttributes(CUfunction original, uint64_t version, std::optional<C
 
 absl::Status Twin::MirrorConstants(CUstream stream) const {
   for (const Constant& constant : constants_) {
-    CUSHADOW_RETURN_IF_ERROR(DriverStatus(
-        CUSHADOW_DRIVER(cuMemcpyDtoDAsync)(constant.twin, constant.original, constant.bytes, stream),
-        "copy its constants"));
+    CUSHADOW_RETURN_IF_ERROR(
+        DriverStatus(CUSHADOW_DRIVER(cuMemcpyDtoDAsync)(constant.twin, constant.original,
+                                                        constant.bytes, stream),
+                     "copy its constants"));
   }
   return absl::OkStatus();
 }

@@ -24,8 +24,9 @@ constexpr std::string_view Name(Operation operation) {
   return std::array{"read", "write", "atomic"}[static_cast<int>(operation)];
 }
 constexpr std::string_view Name(Memory memory) {
-  return std::array{"device",  "pinned",   "managed", "pooled",
-                    "virtual", "imported", "variable"}[static_cast<int>(memory)];
+  return std::array{
+      "device", "pinned", "managed", "pooled", "virtual", "imported", "variable"}[static_cast<int>(
+      memory)];
 }
 
 struct Access {

@@ -69,7 +69,8 @@ std::string FindingJson(const Finding& finding, int pid) {
 std::string SummaryJson(const Summary& summary, int pid) {
   Json unchecked = Json::array();
   for (const UncheckedKernel& row : summary.unchecked) {
-    unchecked.push_back({{"kernel", row.kernel}, {"reason", row.reason}, {"launches", row.launches}});
+    unchecked.push_back(
+        {{"kernel", row.kernel}, {"reason", row.reason}, {"launches", row.launches}});
   }
   return Line("summary", pid,
               {{"findings", summary.findings},

@@ -23,8 +23,8 @@ constexpr int kAbsent = -1;
 // Byte offsets into CPython's structures, for default (not debug, not free-threaded) builds.
 struct Layout {
   int minor;
-  int top_frame;           // In the thread state.
-  int top_frame_indirect;  // In the structure that `top_frame` points to.
+  int top_frame;                                     // In the thread state.
+  int top_frame_indirect;                            // In the structure that `top_frame` points to.
   int previous, code, instruction, is_entry, owner;  // In a frame.
   int filename, name, bytecode;                      // In a code object.
   int ascii_data, compact_data;                      // In a string.
@@ -95,8 +95,7 @@ std::optional<Interpreter> FindInterpreter() {
     if (found.thread_state == nullptr || found.line_of == nullptr || found.code_type == nullptr) {
       break;
     }
-    auto& dealloc =
-        *reinterpret_cast<Dealloc*>(static_cast<char*>(found.code_type) + kTypeDealloc);
+    auto& dealloc = *reinterpret_cast<Dealloc*>(static_cast<char*>(found.code_type) + kTypeDealloc);
     original_dealloc = dealloc;
     std::atomic_ref(dealloc).store(&DeallocCode);
     return found;
@@ -112,7 +111,8 @@ const std::optional<Interpreter>& TheInterpreter() {
 }
 
 void AppendUtf8(uint32_t point, std::string& text) {
-  const bool escaped_byte = point >= 0xdc80 && point <= 0xdcff;  // Of a file name that is not UTF-8.
+  const bool escaped_byte =
+      point >= 0xdc80 && point <= 0xdcff;  // Of a file name that is not UTF-8.
   if (point < 0x80 || escaped_byte) {
     text += static_cast<char>(point);
     return;
@@ -130,7 +130,8 @@ std::string ReadString(const Layout& layout, const void* string) {
   const bool compact = (state >> 5 & 1) != 0;
   const bool ascii = (state >> 6 & 1) != 0;
   // An instance of a subclass keeps its characters elsewhere.
-  const char* data = static_cast<const char*>(string) + (ascii ? layout.ascii_data : layout.compact_data);
+  const char* data =
+      static_cast<const char*>(string) + (ascii ? layout.ascii_data : layout.compact_data);
   if (!compact) data = Load<const char*>(string, layout.compact_data);
   if (data == nullptr || width > sizeof(uint32_t)) return "?";
   std::string text;

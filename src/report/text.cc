@@ -56,7 +56,8 @@ bool InFramework(const Frame& frame) {
 }
 
 std::string Location(const Frame& frame) {
-  if (!frame.IsPython()) return Printable(absl::StrFormat("%s+%#x", BaseName(frame.module), frame.offset));
+  if (!frame.IsPython())
+    return Printable(absl::StrFormat("%s+%#x", BaseName(frame.module), frame.offset));
   std::error_code ignored;
   const std::string here = std::filesystem::current_path(ignored).string() + "/";
   const std::string_view file =
@@ -118,8 +119,8 @@ std::string Whereabouts(const Finding& finding) {
     std::string_view place = "in no allocation";
     if (finding.kind == Kind::kHostPointer) place = "in pageable host memory";
     if (finding.kind == Kind::kMisaligned) place = "not a multiple of the access's size";
-    return absl::StrCat("address 0x", absl::Hex(address), subject.empty() ? "" : ", from " + subject + ",",
-                        " is ", place);
+    return absl::StrCat("address 0x", absl::Hex(address),
+                        subject.empty() ? "" : ", from " + subject + ",", " is ", place);
   }
   const Allocation& allocation = *finding.allocation;
   if (address < allocation.begin) {
@@ -129,7 +130,8 @@ std::string Whereabouts(const Finding& finding) {
     return absl::StrCat(Bytes(address - allocation.end()), " past the end of ", subject);
   }
   if (finding.kind == Kind::kOutOfBounds) {
-    return absl::StrCat("the access reaches ", Bytes(address + finding.access.bytes - allocation.end()),
+    return absl::StrCat("the access reaches ",
+                        Bytes(address + finding.access.bytes - allocation.end()),
                         " past the end of ", subject);
   }
   return absl::StrCat(Bytes(address - allocation.begin), " into ", subject);
@@ -173,11 +175,13 @@ std::string FindingText(const Finding& finding, int pid, bool full_stacks) {
     absl::StrAppend(&text, title, ":\n", StackText(ResolveStack(id), full_stacks));
   };
   append_stack("launched at", finding.launched_at);
-  if (finding.forward_at != StackId::kNone) append_stack("in the backward pass of", finding.forward_at);
+  if (finding.forward_at != StackId::kNone)
+    append_stack("in the backward pass of", finding.forward_at);
   if (finding.allocation) {
     const Allocation& allocation = *finding.allocation;
     if (finding.kind == Kind::kUseAfterFree) append_stack("freed at", allocation.freed_at);
-    if (allocation.memory != Memory::kVariable) append_stack("allocated at", allocation.allocated_at);
+    if (allocation.memory != Memory::kVariable)
+      append_stack("allocated at", allocation.allocated_at);
   }
   return text;
 }
@@ -191,10 +195,11 @@ std::string SummaryText(const Summary& summary) {
                     Shortened(row.kernel), ": ", Printable(row.reason), "\n");
   }
   if (shown < summary.unchecked.size()) {
-    absl::StrAppend(&text, "unchecked: ", summary.unchecked.size() - shown, " more; --json lists all\n");
+    absl::StrAppend(&text, "unchecked: ", summary.unchecked.size() - shown,
+                    " more; --json lists all\n");
   }
-  absl::StrAppend(&text, "SUMMARY: cushadow: ", Count(summary.findings, "finding", "findings"), "; ",
-                  Grouped(summary.checked_launches), " of ", Grouped(summary.launches),
+  absl::StrAppend(&text, "SUMMARY: cushadow: ", Count(summary.findings, "finding", "findings"),
+                  "; ", Grouped(summary.checked_launches), " of ", Grouped(summary.launches),
                   " launches checked", summary.incomplete ? "; incomplete" : "", "\n");
   return text;
 }

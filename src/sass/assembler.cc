@@ -93,20 +93,27 @@ void Assembler::Delay(Instruction& instruction, const Effects& effects) {
     if ((instruction.Int(field::kWaitMask) >> i & 1) != 0) late_reads_[i] = late_writes_[i] = {};
   }
   int64_t ready = now_;
-  const auto after_write = [&](int id) { ready = std::max(ready, writes_[id].cycle + Latency(id, instruction)); };
+  const auto after_write = [&](int id) {
+    ready = std::max(ready, writes_[id].cycle + Latency(id, instruction));
+  };
   ForEachId(effects.reads, after_write);
   // A faster pipeline must not overtake a slower one's write to the same register.
   ForEachId(effects.writes, [&](int id) {
     const Producer earlier = writes_[id].producer;
-    const bool in_order = earlier == Producer::kUnknown ||
-                          (earlier == ProducerOf(instruction) && !Describe(instruction)->Is(trait::kLate));
-    if (!in_order) ready = std::max(ready, writes_[id].cycle + (earlier == Producer::kSlow ? 11 : 7));
+    const bool in_order =
+        earlier == Producer::kUnknown ||
+        (earlier == ProducerOf(instruction) && !Describe(instruction)->Is(trait::kLate));
+    if (!in_order)
+      ready = std::max(ready, writes_[id].cycle + (earlier == Producer::kSlow ? 11 : 7));
   });
   // Nor may a load overwrite what the previous instruction has yet to read.
-  const bool early_write = Describe(instruction)->Is(trait::kLate) || instruction.op() == Op::kUldcIndexed;
-  if (early_write && !code_.empty()) ready = std::max(ready, now_ + 2 - code_.back().Int(field::kStall));
+  const bool early_write =
+      Describe(instruction)->Is(trait::kLate) || instruction.op() == Op::kUldcIndexed;
+  if (early_write && !code_.empty())
+    ready = std::max(ready, now_ + 2 - code_.back().Int(field::kStall));
   if (instruction.Has(field::kWaitMask) && !code_.empty() &&
-      (code_.back().Int(field::kWriteScoreboard) & code_.back().Int(field::kReadScoreboard)) != kNoScoreboard) {
+      (code_.back().Int(field::kWriteScoreboard) & code_.back().Int(field::kReadScoreboard)) !=
+          kNoScoreboard) {
     ready = std::max(ready, now_ + kScoreboardDelay - code_.back().Int(field::kStall));
   }
   DropReuse();
@@ -127,11 +134,13 @@ int Assembler::TakeWaits() {
   return mask;
 }
 
-void Assembler::Append(const Instruction& instruction, const Effects& effects, std::optional<Label> target) {
+void Assembler::Append(const Instruction& instruction, const Effects& effects,
+                       std::optional<Label> target) {
   if (target) fixups_.push_back({size(), *target});
   code_.push_back(instruction);
   // A result with a scoreboard is ready as soon as it has been waited for.
-  const Write write = Describe(instruction)->Is(trait::kLate) ? Write() : Write{now_, ProducerOf(instruction)};
+  const Write write =
+      Describe(instruction)->Is(trait::kLate) ? Write() : Write{now_, ProducerOf(instruction)};
   ForEachId(effects.writes, [&](int id) {
     if (instruction.guard() == kPT || write.producer != Producer::kInteger ||
         writes_[id].cycle + kMaxStall < now_) {
@@ -156,7 +165,8 @@ void Assembler::Emit(Instruction instruction, std::optional<Label> target) {
   if (Describe(instruction)->Is(trait::kLate)) {
     const bool load = effects.writes.any();
     const int scoreboard = load ? kLoadScoreboard : kStoreScoreboard;
-    instruction.Set(load ? field::kWriteScoreboard : field::kReadScoreboard, scoreboard).Stall(kScoreboardDelay);
+    instruction.Set(load ? field::kWriteScoreboard : field::kReadScoreboard, scoreboard)
+        .Stall(kScoreboardDelay);
     late_reads_[scoreboard] |= effects.reads & ~(~RegisterSet() << kFirstPred);
     late_writes_[scoreboard] |= effects.writes;
   }

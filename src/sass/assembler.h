@@ -46,7 +46,14 @@ class Assembler {
   std::vector<Instruction> Finish() &&;
 
  private:
-  enum class Producer : uint8_t { kInteger, kSlow, kUniformLoad, kUniformMath, kToUniform, kUnknown };
+  enum class Producer : uint8_t {
+    kInteger,
+    kSlow,
+    kUniformLoad,
+    kUniformMath,
+    kToUniform,
+    kUnknown
+  };
   struct Write {
     int64_t cycle = -kMaxStall * 2;
     Producer producer = Producer::kInteger;
@@ -66,8 +73,8 @@ class Assembler {
   std::vector<Instruction> code_;
   std::vector<Index> positions_;
   std::vector<Fixup> fixups_;
-  int64_t now_ = 0;          // When the next instruction can issue.
-  bool at_label_ = true;     // Then a longer stall on the previous instruction would not do.
+  int64_t now_ = 0;       // When the next instruction can issue.
+  bool at_label_ = true;  // Then a longer stall on the previous instruction would not do.
   std::array<Write, kRegisterIds> writes_;
   std::array<RegisterSet, kScoreboards> late_reads_;  // Of our instructions only.
   std::array<RegisterSet, kScoreboards> late_writes_;

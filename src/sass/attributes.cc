@@ -18,8 +18,9 @@ bool Attribute::DescribesFunction() const {
 std::vector<Attribute> ParseAttributes(std::string_view section) {
   std::vector<Attribute> attributes;
   for (size_t at = 0; at + 4 <= section.size();) {
-    Attribute& attribute = attributes.emplace_back(Attribute{
-        Read<uint8_t>(section, at), Read<AttributeId>(section, at + 1), Read<uint16_t>(section, at + 2)});
+    Attribute& attribute = attributes.emplace_back(Attribute{Read<uint8_t>(section, at),
+                                                             Read<AttributeId>(section, at + 1),
+                                                             Read<uint16_t>(section, at + 2)});
     at += 4;
     if (attribute.format != Attribute::kListFormat) continue;
     for (const size_t end = at + attribute.value; at < end; at += 4) {

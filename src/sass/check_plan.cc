@@ -21,7 +21,10 @@ constexpr int kLoopWeight = 16;
 class Planner {
  public:
   Planner(const Kernel& kernel, const FlowGraph& graph, const Resources& resources)
-      : kernel_(kernel), graph_(graph), resources_(resources), free_pairs_(resources.uniform_pairs) {}
+      : kernel_(kernel),
+        graph_(graph),
+        resources_(resources),
+        free_pairs_(resources.uniform_pairs) {}
 
   absl::StatusOr<CheckPlan> Plan(bool all_slow) && {
     CUSHADOW_RETURN_IF_ERROR(SelectSites(TraceAddresses(kernel_, graph_)));
@@ -31,7 +34,8 @@ class Planner {
     CUSHADOW_RETURN_IF_ERROR(LayOutClasses());
     std::vector<size_t> tier_counts;
     tier_counts.reserve(tiers_.size());
-    for (const Tiers& tiers : tiers_) tier_counts.push_back(all_slow ? 0 : tiers.indexed.size() + tiers.ranks);
+    for (const Tiers& tiers : tiers_)
+      tier_counts.push_back(all_slow ? 0 : tiers.indexed.size() + tiers.ranks);
     plan_.runs = FormRuns(kernel_, graph_, resources_, plan_, tier_counts);
     AssignSlots();
     return std::move(plan_);
@@ -53,8 +57,9 @@ class Planner {
     const std::vector<RegisterUse> uses = FindRegisterUse(kernel_, graph_);
     for (size_t i = 0; i < kernel_.sites.size(); ++i) {
       const Lineage& lineage = provenance.classes[provenance.class_of_site[i]];
-      const size_t through_driver = std::ranges::count_if(
-          lineage.paths, [&](const RootSet& path) { return Count(path, Root::Kind::kDriver) != 0; });
+      const size_t through_driver = std::ranges::count_if(lineage.paths, [&](const RootSet& path) {
+        return Count(path, Root::Kind::kDriver) != 0;
+      });
       if (through_driver == lineage.paths.size()) continue;
       if (through_driver != 0 && !kernel_.sites[i].access.generic) {
         return absl::UnimplementedError("one of its pointers may be the driver's or the program's");
@@ -92,22 +97,26 @@ class Planner {
 
   // Takes bytes for the extra parameter, if it can still grow by that much.
   std::optional<uint32_t> Reserve(uint32_t bytes) {
-    if (layout_.parameter_base + layout_.total_bytes + bytes > kMaxConstantOffset) return std::nullopt;
+    if (layout_.parameter_base + layout_.total_bytes + bytes > kMaxConstantOffset)
+      return std::nullopt;
     return std::exchange(layout_.total_bytes, layout_.total_bytes + bytes);
   }
 
   // Finds a uniform register for a copy of the root's index.
   std::optional<RangesPlace> MirrorEntry(Index load) {
-    if (const auto known = plan_.index_copies.find(load); known != plan_.index_copies.end()) return known->second;
+    if (const auto known = plan_.index_copies.find(load); known != plan_.index_copies.end())
+      return known->second;
     if (!plan_.scratch_pair || !resources_.uniform_predicate) return std::nullopt;
     const std::optional<UReg> copy = odd_register_ ? odd_register_ : TakePair();
     if (!copy) return std::nullopt;
     odd_register_ = odd_register_ ? std::nullopt : std::optional(copy->high());
-    if (!layout_.mirror_offset) layout_.mirror_offset = Reserve(RoundUp(layout_.original_bytes, 8) * 2);
+    if (!layout_.mirror_offset)
+      layout_.mirror_offset = Reserve(RoundUp(layout_.original_bytes, 8) * 2);
     if (!layout_.mirror_offset) return std::nullopt;
     const auto base = static_cast<int32_t>(layout_.parameter_base);
     const int32_t word = UnindexedPointerOffset(kernel_.code[load]) - base;
-    return plan_.index_copies[load] = {base + static_cast<int32_t>(*layout_.mirror_offset) + 2 * word, *copy};
+    return plan_.index_copies[load] = {
+               base + static_cast<int32_t>(*layout_.mirror_offset) + 2 * word, *copy};
   }
 
   void AddIndexedTiers(uint32_t index) {
@@ -115,13 +124,16 @@ class Planner {
     const Lineage& lineage = each.lineage;
     for (const RootId id : lineage.added) {
       const Root& root = layout_.roots[id];
-      if (root.kind != Root::Kind::kIndexed || tiers_[index].indexed.size() == kMaxIndexedTiers) continue;
+      if (root.kind != Root::Kind::kIndexed || tiers_[index].indexed.size() == kMaxIndexedTiers)
+        continue;
       const std::optional<RangesPlace> entry = MirrorEntry(root.place);
       if (!entry) continue;
       tiers_[index].indexed.push_back(*entry);
-      const auto on_path = [&](const RootSet& path) { return std::ranges::binary_search(path, id); };
-      if (root.same_for_block && lineage.subtracted.empty() && Count(lineage.added, root.kind) == 1 &&
-          std::ranges::all_of(lineage.paths, on_path)) {
+      const auto on_path = [&](const RootSet& path) {
+        return std::ranges::binary_search(path, id);
+      };
+      if (root.same_for_block && lineage.subtracted.empty() &&
+          Count(lineage.added, root.kind) == 1 && std::ranges::all_of(lineage.paths, on_path)) {
         each.indexed_root = id;
         plan_.ranges_of_class[index] = *entry;
       }
@@ -136,14 +148,17 @@ class Planner {
     layout_.total_bytes = layout_.header_offset + sizeof(abi::LaunchHeader);
     for (TwinLayout::Class& each : layout_.classes) {
       const Lineage& lineage = each.lineage;
-      const size_t fixed = Count(lineage.added, Root::Kind::kParameter) + Count(lineage.added, Root::Kind::kVariable);
+      const size_t fixed = Count(lineage.added, Root::Kind::kParameter) +
+                           Count(lineage.added, Root::Kind::kVariable);
       const bool one_path = lineage.paths.size() == 1 && !lineage.paths.front().empty();
-      tiers_.push_back({.ranks = static_cast<uint32_t>(std::min<size_t>(fixed, one_path ? 1 : abi::kMaxRanges))});
+      tiers_.push_back({.ranks = static_cast<uint32_t>(
+                            std::min<size_t>(fixed, one_path ? 1 : abi::kMaxRanges))});
       each.range_count = std::max(1U, tiers_.back().ranks);
       const std::optional<uint32_t> offset = Reserve(each.range_count * kBoundsBytes);
       if (!offset) return absl::UnimplementedError("its parameters leave no room for bounds");
       each.ranges_offset = *offset;
-      plan_.ranges_of_class.push_back({static_cast<int32_t>(layout_.parameter_base + *offset), kURZ, each.range_count});
+      plan_.ranges_of_class.push_back(
+          {static_cast<int32_t>(layout_.parameter_base + *offset), kURZ, each.range_count});
     }
     for (uint32_t i = 0; i < layout_.classes.size(); ++i) AddIndexedTiers(i);
     layout_.slots_offset = layout_.total_bytes;
@@ -159,7 +174,8 @@ class Planner {
   }
 
   bool AssignTiers(Term& term) {
-    for (const RangesPlace& entry : tiers_[term.class_index].indexed) term.tiers.push_back({.mirror_entry = entry});
+    for (const RangesPlace& entry : tiers_[term.class_index].indexed)
+      term.tiers.push_back({.mirror_entry = entry});
     for (uint32_t rank = 0; rank < tiers_[term.class_index].ranks; ++rank) {
       const std::optional<uint32_t> slot = SlotFor(term, rank);
       if (!slot) return false;
@@ -171,11 +187,14 @@ class Planner {
   void AssignSlots() {
     std::vector<int64_t> weights;
     for (Run& run : plan_.runs) {
-      if (!std::ranges::all_of(run.terms, [&](Term& term) { return AssignTiers(term); })) run.terms.clear();
+      if (!std::ranges::all_of(run.terms, [&](Term& term) { return AssignTiers(term); }))
+        run.terms.clear();
       weights.resize(layout_.slots.size());
-      const int depth = graph_.blocks[graph_.block_of[plan_.sites[run.first_site].index]].loop_depth;
+      const int depth =
+          graph_.blocks[graph_.block_of[plan_.sites[run.first_site].index]].loop_depth;
       for (const Term& term : run.terms) {
-        if (!term.tiers.front().mirror_entry) weights[term.tiers.front().slot] += 1 + kLoopWeight * std::min(depth, 4);
+        if (!term.tiers.front().mirror_entry)
+          weights[term.tiers.front().slot] += 1 + kLoopWeight * std::min(depth, 4);
       }
     }
     // Loading at entry costs every warp, so it pays only for slots that a loop uses.

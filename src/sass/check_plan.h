@@ -53,7 +53,7 @@ struct CheckPlan {
   std::vector<RangesPlace> ranges_of_class;
   std::vector<Run> runs;
 
-  std::optional<UReg> scratch_pair;                     // For bounds that are loaded as needed.
+  std::optional<UReg> scratch_pair;                      // For bounds that are loaded as needed.
   absl::flat_hash_map<Index, RangesPlace> index_copies;  // By the indexed root's instruction.
   absl::flat_hash_map<uint32_t, std::pair<UReg, UReg>> pinned_slots;  // Loaded once, at entry.
 };

@@ -28,7 +28,8 @@ std::optional<uint32_t> Lookup(const Map& map, std::string_view name) {
 
 int ArchitectureOf(const Elf64_Ehdr& header) {
   constexpr int kCuda13Abi = 8;
-  return static_cast<int>(header.e_flags >> (header.e_ident[EI_ABIVERSION] >= kCuda13Abi ? 8 : 0) & 0xff);
+  return static_cast<int>(header.e_flags >> (header.e_ident[EI_ABIVERSION] >= kCuda13Abi ? 8 : 0) &
+                          0xff);
 }
 
 bool HasFileBytes(const Elf64_Shdr& section) {
@@ -84,7 +85,8 @@ absl::Status Cubin::ReadSymbols() {
     symbol.name = StringAt(sections_[table.header.sh_link].data, symbol.entry.st_name);
     if (symbol.entry.st_shndx >= sections_.size()) {
       if (symbol.entry.st_shndx < SHN_LORESERVE) return Malformed();
-    } else if (symbol.IsFunction() && symbol.IsDefined() && (symbol.entry.st_other & kEntryPointFlag) != 0) {
+    } else if (symbol.IsFunction() && symbol.IsDefined() &&
+               (symbol.entry.st_other & kEntryPointFlag) != 0) {
       kernels_by_name_.emplace(symbol.name, i);
     }
   }
@@ -114,7 +116,8 @@ bool Cubin::IsConstantVariable(uint32_t symbol) const {
 bool Cubin::IsVariable(uint32_t symbol) const {
   const Elf64_Sym& entry = symbols_[symbol].entry;
   const int type = ELF64_ST_TYPE(entry.st_info);
-  if ((type != STT_OBJECT && type != kCudaObjectType) || entry.st_shndx >= sections_.size()) return false;
+  if ((type != STT_OBJECT && type != kCudaObjectType) || entry.st_shndx >= sections_.size())
+    return false;
   const std::string_view section = sections_[entry.st_shndx].name;
   return section.starts_with(".nv.global") || section == ".nv.constant3";
 }
@@ -131,7 +134,8 @@ std::vector<Cubin::Relocation> Cubin::RelocationsOf(uint32_t section) const {
   std::vector<Relocation> relocations;
   for (const Section& table : sections_) {
     const bool has_addends = table.header.sh_type == SHT_RELA;
-    if ((!has_addends && table.header.sh_type != SHT_REL) || table.header.sh_info != section) continue;
+    if ((!has_addends && table.header.sh_type != SHT_REL) || table.header.sh_info != section)
+      continue;
     const size_t stride = has_addends ? sizeof(Elf64_Rela) : sizeof(Elf64_Rel);
     for (size_t at = 0; at + stride <= table.data.size(); at += stride) {
       const auto entry = Read<Elf64_Rel>(table.data, at);

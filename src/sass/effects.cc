@@ -7,11 +7,11 @@
 namespace cushadow::sass {
 namespace {
 
-constexpr Field kMatrixCount{72, 2};         // Of LDSM and STSM.
-constexpr Field kAccumulates32Bits{76, 1};   // Of HMMA.
-constexpr Field kMatrixColumns{53, 5};       // Of HGMMA and QGMMA, in eights, less one.
-constexpr Field kSparseMetadata{40, 8};      // Of HMMA and IMMA.
-constexpr Field kThirdIsUniform{67, 1};      // Of PLOP3.
+constexpr Field kMatrixCount{72, 2};        // Of LDSM and STSM.
+constexpr Field kAccumulates32Bits{76, 1};  // Of HMMA.
+constexpr Field kMatrixColumns{53, 5};      // Of HGMMA and QGMMA, in eights, less one.
+constexpr Field kSparseMetadata{40, 8};     // Of HMMA and IMMA.
+constexpr Field kThirdIsUniform{67, 1};     // Of PLOP3.
 
 struct Widths {
   int dest, a, b, c;
@@ -28,39 +28,55 @@ Widths WidthsOf(const Instruction& instruction, const Opcode& opcode) {
     case kSt:  // Its short form has a wide offset where the data would be.
       if (register_form) std::swap(widths.b, widths.c);
       [[fallthrough]];
-    case kLd: case kLdg: case kLdc: case kLdl: case kLds: case kStg: case kStl: case kSts:
-    case kUldc: case kUldcIndexed: case kAtom: case kAtomCas: case kAtoms: case kAtomsCas:
-    case kRedg: case kAtomFloat: case kAtomgFloat: case kRedgFloat: case kAtomg: case kAtomgCas:
-      resize_data(std::max(1, DataBytes(instruction) / 4));
-      break;
-    case kLdsm: case kStsm:
-      resize_data(1 << instruction.Get(kMatrixCount));
-      break;
-    case kF2fWide: case kF2iWide: case kI2fWide: case kFrndWide:
+    case kLd:
+    case kLdg:
+    case kLdc:
+    case kLdl:
+    case kLds:
+    case kStg:
+    case kStl:
+    case kSts:
+    case kUldc:
+    case kUldcIndexed:
+    case kAtom:
+    case kAtomCas:
+    case kAtoms:
+    case kAtomsCas:
+    case kRedg:
+    case kAtomFloat:
+    case kAtomgFloat:
+    case kRedgFloat:
+    case kAtomg:
+    case kAtomgCas: resize_data(std::max(1, DataBytes(instruction) / 4)); break;
+    case kLdsm:
+    case kStsm: resize_data(1 << instruction.Get(kMatrixCount)); break;
+    case kF2fWide:
+    case kF2iWide:
+    case kI2fWide:
+    case kFrndWide:
       widths.dest = instruction.Get(field::kConvertedSize) == 3 ? 2 : 1;
       widths.b = instruction.Get(field::kUnconvertedSize) == 3 ? 2 : 1;
       break;
-    case kCs2r:
-      widths.dest = instruction.Has(field::kWideClock) ? 2 : 1;
-      break;
-    case kHmma:
-      widths.dest = widths.c = instruction.Has(kAccumulates32Bits) ? 4 : 2;
-      break;
-    case kHgmma: case kQgmma:
+    case kCs2r: widths.dest = instruction.Has(field::kWideClock) ? 2 : 1; break;
+    case kHmma: widths.dest = widths.c = instruction.Has(kAccumulates32Bits) ? 4 : 2; break;
+    case kHgmma:
+    case kQgmma:
       widths.dest = widths.c = 4 * (instruction.Int(kMatrixColumns) + 1);
       [[fallthrough]];
-    case kIgmma: case kBgmma:
+    case kIgmma:
+    case kBgmma:
       if (instruction.form() == Form::kImmReg) widths.a = 0;  // Matrix A is in shared memory.
       break;
-    case kCall: case kCallAbsolute: case kWarpsync:
+    case kCall:
+    case kCallAbsolute:
+    case kWarpsync:
       if (!register_form) widths.a = 0;
       break;
     case kShfl:
       if (instruction.form() >= Form::kImmReg) widths.b = 0;
       if (!register_form && instruction.form() != Form::kImmReg) widths.c = 0;
       break;
-    default:
-      break;
+    default: break;
   }
   return widths;
 }
@@ -112,8 +128,11 @@ void AddIrregular(const Instruction& instruction, const Opcode& opcode, Effects&
     case Op::kP2r: effects.reads |= masked << kFirstPred; break;
     case Op::kR2p: effects.writes |= masked << kFirstPred; break;
     case Op::kUr2up: effects.writes |= masked << kFirstUPred; break;
-    case Op::kLdgsts: Add(effects.reads, RegisterOperand(instruction, field::kDest, false), 1); break;
-    case Op::kHmma: case Op::kImma:
+    case Op::kLdgsts:
+      Add(effects.reads, RegisterOperand(instruction, field::kDest, false), 1);
+      break;
+    case Op::kHmma:
+    case Op::kImma:
       if (instruction.Has(kSparseMetadata)) {
         Add(effects.reads, RegisterOperand(instruction, kSparseMetadata, false), 1);
       }
@@ -125,7 +144,8 @@ void AddIrregular(const Instruction& instruction, const Opcode& opcode, Effects&
     default:
       if (opcode.name.starts_with('T')) {  // A texture fetch has a second result.
         Add(effects.writes, RegisterOperand(instruction, field::kSourceC, false), 2);
-      } else if (opcode.name == "SYNCS" && instruction.form() == Form::kRegImm && !opcode.Is(trait::kUniform)) {
+      } else if (opcode.name == "SYNCS" && instruction.form() == Form::kRegImm &&
+                 !opcode.Is(trait::kUniform)) {
         effects.writes.reset();  // A phase test gives only a predicate.
         AddPredicate(effects.writes, instruction.Get(field::kPredOut), false);
       }

@@ -25,7 +25,8 @@ Instruction Make(Op op, Form form) {
 }
 
 Instruction Make(Op op, const Source& b) {
-  if (const auto* reg = std::get_if<Reg>(&b)) return Make(op, Form::kRegReg).Set(field::kSourceB, reg->index);
+  if (const auto* reg = std::get_if<Reg>(&b))
+    return Make(op, Form::kRegReg).Set(field::kSourceB, reg->index);
   if (const auto* reg = std::get_if<UReg>(&b)) {
     return Make(op, Form::kURegReg).Set(field::kUSourceB, reg->index).Set(field::kHasUReg, 1);
   }
@@ -34,11 +35,15 @@ Instruction Make(Op op, const Source& b) {
   }
   const int64_t value = std::get<Imm>(b).value;
   Instruction instruction = Make(op, Form::kImmReg);
-  return value < 0 ? instruction.SetSigned(field::kImmediate, value) : instruction.Set(field::kImmediate, value);
+  return value < 0 ? instruction.SetSigned(field::kImmediate, value)
+                   : instruction.Set(field::kImmediate, value);
 }
 
 Instruction Make(Op op, Reg dest, Reg a, const Source& b, Reg c) {
-  return Make(op, b).Set(field::kDest, dest.index).Set(field::kSourceA, a.index).Set(field::kSourceC, c.index);
+  return Make(op, b)
+      .Set(field::kDest, dest.index)
+      .Set(field::kSourceA, a.index)
+      .Set(field::kSourceC, c.index);
 }
 
 Instruction NoCarry(Instruction instruction) {
@@ -46,7 +51,9 @@ Instruction NoCarry(Instruction instruction) {
 }
 
 Instruction Sum(Op op, Reg dest, Reg a, const Source& b, Reg zero) {
-  return NoCarry(Make(op, dest, a, b, zero)).Set(field::kPredOut2, kPT.index).Set(field::kPredIn2, (!kPT).bits());
+  return NoCarry(Make(op, dest, a, b, zero))
+      .Set(field::kPredOut2, kPT.index)
+      .Set(field::kPredIn2, (!kPT).bits());
 }
 
 Instruction Memory(Op op, Form form, Width width, Reg address, int offset) {
@@ -57,7 +64,9 @@ Instruction Memory(Op op, Form form, Width width, Reg address, int offset) {
       .Set(kEviction, kNormalEviction);
 }
 
-Instruction Control(Op op) { return Make(op, Form::kImmReg).Set(field::kPredIn, kPT.bits()).Stall(5); }
+Instruction Control(Op op) {
+  return Make(op, Form::kImmReg).Set(field::kPredIn, kPT.bits()).Stall(5);
+}
 
 }  // namespace
 
@@ -121,9 +130,11 @@ Instruction Setp(Pred result, Compare compare, Reg a, const Source& b, Combine c
       .Set(field::kPredIn3, kPT.bits());
 }
 
-Instruction SetpHigh(Pred result, Compare compare, Reg a, const Source& b, Combine combine, Pred with,
-                     Pred lower) {
-  return Setp(result, compare, a, b, combine, with).Set(field::kCompareExtended, 1).Set(field::kPredIn3, lower.bits());
+Instruction SetpHigh(Pred result, Compare compare, Reg a, const Source& b, Combine combine,
+                     Pred with, Pred lower) {
+  return Setp(result, compare, a, b, combine, with)
+      .Set(field::kCompareExtended, 1)
+      .Set(field::kPredIn3, lower.bits());
 }
 
 Instruction Logic(Pred result, int table, Pred a, Pred b, Pred c) {
@@ -146,17 +157,23 @@ Instruction Ballot(Reg dest, Pred source) {
       .Set(field::kPredIn, source.bits());
 }
 
-Instruction SavePredicates(Reg dest, int mask) { return Make(Op::kP2r, dest, kRZ, Imm{mask}, Reg{0}); }
+Instruction SavePredicates(Reg dest, int mask) {
+  return Make(Op::kP2r, dest, kRZ, Imm{mask}, Reg{0});
+}
 
 Instruction RestorePredicates(Reg source, int mask) {
   return Make(Op::kR2p, Imm{mask}).Set(field::kSourceA, source.index);
 }
 
 Instruction ReadSpecial(Reg dest, SpecialRegister source) {
-  return Make(Op::kS2r, Form::kImmReg).Set(field::kDest, dest.index).Set(field::kSpecialRegister, static_cast<int>(source));
+  return Make(Op::kS2r, Form::kImmReg)
+      .Set(field::kDest, dest.index)
+      .Set(field::kSpecialRegister, static_cast<int>(source));
 }
 
-Instruction UMov(UReg dest, Imm value) { return Make(Op::kUmov, value).Set(field::kUDest, dest.index); }
+Instruction UMov(UReg dest, Imm value) {
+  return Make(Op::kUmov, value).Set(field::kUDest, dest.index);
+}
 
 Instruction ToUniform(UReg dest, Reg source) {
   return Make(Op::kR2ur, Form::kRegReg)
@@ -188,15 +205,18 @@ Instruction ULoadConstantPair(UReg dest, int offset, UReg index) {
 }
 
 Instruction LoadConstant(Width width, Reg dest, int offset, Reg index) {
-  return Make(Op::kLdc, dest, index, Const{offset}, Reg{0}).Set(field::kDataType, static_cast<int>(width));
+  return Make(Op::kLdc, dest, index, Const{offset}, Reg{0})
+      .Set(field::kDataType, static_cast<int>(width));
 }
 
 Instruction LoadFrame(Width width, Reg dest, int offset) {
-  return Memory(Op::kLdl, Form::kImmReg, width, kStackPointer, offset).Set(field::kDest, dest.index);
+  return Memory(Op::kLdl, Form::kImmReg, width, kStackPointer, offset)
+      .Set(field::kDest, dest.index);
 }
 
 Instruction StoreFrame(Width width, int offset, Reg source) {
-  return Memory(Op::kStl, Form::kRegReg, width, kStackPointer, offset).Set(field::kSourceB, source.index);
+  return Memory(Op::kStl, Form::kRegReg, width, kStackPointer, offset)
+      .Set(field::kSourceB, source.index);
 }
 
 Instruction LoadGlobal(Width width, Scope scope, Reg dest, Reg address, int offset) {
@@ -249,6 +269,8 @@ Instruction BranchIfAny(Pred condition) {
 
 Instruction Call() { return Control(Op::kCall).Set(kKeepCallDepth, 1); }
 
-Instruction Return(Reg offset) { return Control(Op::kRet).Set(kKeepCallDepth, 1).Set(field::kSourceA, offset.index); }
+Instruction Return(Reg offset) {
+  return Control(Op::kRet).Set(kKeepCallDepth, 1).Set(field::kSourceA, offset.index);
+}
 
 }  // namespace cushadow::sass

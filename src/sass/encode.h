@@ -40,11 +40,11 @@ Instruction And(Reg dest, Reg a, const Source& b);
 // result = (a & b) != 0 || also
 Instruction TestBits(Pred result, Reg a, const Source& b, Pred also = !kPT);
 // result = (a `compare` b) `combine` with, unsigned.
-Instruction Setp(Pred result, Compare compare, Reg a, const Source& b, Combine combine = Combine::kAnd,
-                 Pred with = kPT);
+Instruction Setp(Pred result, Compare compare, Reg a, const Source& b,
+                 Combine combine = Combine::kAnd, Pred with = kPT);
 // The same for the upper halves of a 64-bit comparison, given the result for the lower ones.
-Instruction SetpHigh(Pred result, Compare compare, Reg a, const Source& b, Combine combine, Pred with,
-                     Pred lower);
+Instruction SetpHigh(Pred result, Compare compare, Reg a, const Source& b, Combine combine,
+                     Pred with, Pred lower);
 Instruction Logic(Pred result, int table, Pred a, Pred b, Pred c = kPT);
 Instruction Ballot(Reg dest, Pred source);
 Instruction SavePredicates(Reg dest, int mask);

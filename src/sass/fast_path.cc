@@ -16,7 +16,8 @@ int FastPath::SlotOffset(uint32_t slot, bool upper) const {
 }
 
 void FastPath::EmitPrologue() {
-  if (!resources_.sets_stack_pointer) out_.Emit(LoadConstant(Width::k32, kStackPointer, kStackTopWord));
+  if (!resources_.sets_stack_pointer)
+    out_.Emit(LoadConstant(Width::k32, kStackPointer, kStackTopWord));
   // Sorted, so that the same kernel always gives the same twin.
   for (const auto& [slot, pairs] : std::map(plan_.pinned_slots.begin(), plan_.pinned_slots.end())) {
     out_.Emit(ULoadConstantPair(pairs.first, SlotOffset(slot, false)));
@@ -24,7 +25,8 @@ void FastPath::EmitPrologue() {
   }
   // Until a root is loaded, its index names the first word of the parameters.
   for (const auto& [load, place] : std::map(plan_.index_copies.begin(), plan_.index_copies.end())) {
-    const int64_t first_word = int64_t{plan_.layout.parameter_base} - UnindexedPointerOffset(kernel_.code[load]);
+    const int64_t first_word =
+        int64_t{plan_.layout.parameter_base} - UnindexedPointerOffset(kernel_.code[load]);
     out_.Emit(UMov(place.index, Imm{first_word}));
   }
 }
@@ -33,15 +35,17 @@ void FastPath::EmitIndexCopy(Index index) {
   const auto copy = plan_.index_copies.find(index);
   if (copy == plan_.index_copies.end()) return;
   const Instruction& load = kernel_.code[index];
-  Instruction instruction = load.op() == Op::kLdc
-                                ? ToUniform(copy->second.index, Reg{load.Int(field::kSourceA)})
-                                : UAdd(copy->second.index, UReg{load.Int(field::kUSourceA)}, Imm{0}, kPT);
+  Instruction instruction =
+      load.op() == Op::kLdc
+          ? ToUniform(copy->second.index, Reg{load.Int(field::kSourceA)})
+          : UAdd(copy->second.index, UReg{load.Int(field::kUSourceA)}, Imm{0}, kPT);
   out_.Emit(instruction.If(load.guard()).Wait(load.Int(field::kWaitMask)));
   out_.Settle();
 }
 
 void FastPath::EmitSave(const Run& run) {
-  if (run.predicate_store) out_.Emit(SavePredicates(*run.predicate_store, BorrowedMask(run)).Wait(run.wait_mask));
+  if (run.predicate_store)
+    out_.Emit(SavePredicates(*run.predicate_store, BorrowedMask(run)).Wait(run.wait_mask));
 }
 
 void FastPath::EmitRestore(const Run& run) {
@@ -63,10 +67,11 @@ Source FastPath::LoadBound(const Term& term, const BoundsSource& source, bool up
     }
     return pair;
   }
-  if (const auto pinned = plan_.pinned_slots.find(source.slot); pinned != plan_.pinned_slots.end()) {
+  if (const auto pinned = plan_.pinned_slots.find(source.slot);
+      pinned != plan_.pinned_slots.end()) {
     return upper ? pinned->second.second : pinned->second.first;
   }
-  if (!plan_.scratch_pair ) return Const{SlotOffset(source.slot, upper)};
+  if (!plan_.scratch_pair) return Const{SlotOffset(source.slot, upper)};
   out_.Emit(ULoadConstantPair(*plan_.scratch_pair, SlotOffset(source.slot, upper)));
   return *plan_.scratch_pair;
 }
@@ -76,7 +81,8 @@ void FastPath::EmitAlignmentTest(const Run& run, const Term& term, Reg address) 
   const int mask = term.alignment - 1;
   const int set = -term.access.offset & mask;
   const int clear = mask & ~set;
-  if (clear != 0) out_.Emit(TestBits(run.miss, address, Imm{clear}, run.miss).If(term.access.guard));
+  if (clear != 0)
+    out_.Emit(TestBits(run.miss, address, Imm{clear}, run.miss).If(term.access.guard));
   if (set != 0) {
     out_.Emit(TestBits(run.miss, address, Imm{set}, run.miss)
                   .Set(field::kLookupTable, ~kA & kB)
@@ -97,19 +103,26 @@ void FastPath::EmitCompares(const Run& run, size_t tier) {
       address = run.sum_pair.value();
       emit(Add(address, access.base, access.uniform_base, run.scratch), kPT);
       emit(AddCarry(address.high(), access.base_is_pair ? access.base.high() : kRZ,
-                    access.uniform_base.high(), run.scratch), kPT);
+                    access.uniform_base.high(), run.scratch),
+           kPT);
     }
     const Source low = LoadBound(term, term.tiers[tier], false);
     emit(Setp(run.scratch, Compare::kLt, address, low), kPT);
     if (&term == &run.terms.front()) {  // This one also clears `miss` in inactive threads.
-      emit(SetpHigh(run.miss, Compare::kLt, address.high(), High(low), Combine::kAnd, guard, run.scratch), kPT);
+      emit(SetpHigh(run.miss, Compare::kLt, address.high(), High(low), Combine::kAnd, guard,
+                    run.scratch),
+           kPT);
     } else {
-      emit(SetpHigh(run.miss, Compare::kLt, address.high(), High(low), Combine::kOr, run.miss, run.scratch), guard);
+      emit(SetpHigh(run.miss, Compare::kLt, address.high(), High(low), Combine::kOr, run.miss,
+                    run.scratch),
+           guard);
     }
     const Source high = LoadBound(term, term.tiers[tier], true);
     emit(Setp(run.scratch, Compare::kGt, address, high), kPT);
     if (term.alignment > 1) EmitAlignmentTest(run, term, address);
-    emit(SetpHigh(run.miss, Compare::kGt, address.high(), High(high), Combine::kOr, run.miss, run.scratch), guard);
+    emit(SetpHigh(run.miss, Compare::kGt, address.high(), High(high), Combine::kOr, run.miss,
+                  run.scratch),
+         guard);
   }
   const Pred condition = run.terms.front().access.condition;
   if (condition != kPT) emit(Logic(run.miss, kA & kB, run.miss, condition), kPT);

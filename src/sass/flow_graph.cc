@@ -18,16 +18,18 @@ Exits ExitsOf(const Kernel& kernel, Index index) {
   const Instruction& instruction = kernel.code[index];
   const Op op = instruction.op();
   Exits exits;
-  if (const auto listed = kernel.indirect_targets.find(index); listed != kernel.indirect_targets.end()) {
+  if (const auto listed = kernel.indirect_targets.find(index);
+      listed != kernel.indirect_targets.end()) {
     exits.targets = listed->second;
-  } else if (op == Op::kBra || op == Op::kCall || (op == Op::kWarpsync && instruction.HasDisplacement())) {
+  } else if (op == Op::kBra || op == Op::kCall ||
+             (op == Op::kWarpsync && instruction.HasDisplacement())) {
     exits.targets = {TargetOf(instruction, index)};
   } else if (op != Op::kExit && op != Op::kRet) {
     exits.ends_block = false;
     return exits;
   }
   exits.conditional = instruction.guard() != kPT || instruction.Get(field::kPredIn) != kPT.bits() ||
-                           (op == Op::kBra && instruction.Has(field::kBranchMode));
+                      (op == Op::kBra && instruction.Has(field::kBranchMode));
   exits.falls_through = exits.conditional || op == Op::kCall || op == Op::kWarpsync;
   return exits;
 }

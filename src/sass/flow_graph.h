@@ -16,7 +16,7 @@ struct Block {
   std::vector<BlockId> callees;     // Entry blocks.
   bool returns = false;
   bool conditional = false;  // Its last instruction may have no effect.
-  bool jumped_to = false;  // Reached other than by falling into it.
+  bool jumped_to = false;    // Reached other than by falling into it.
   bool in_function = false;
   int loop_depth = 0;
 };
@@ -29,8 +29,8 @@ struct FlowGraph {
   std::vector<BlockId> Reachable(BlockId entry, bool through_calls) const;
 
   std::vector<Block> blocks;
-  std::vector<BlockId> block_of;     // By instruction.
-  std::vector<BlockId> functions;    // Entry blocks of everything that is called.
+  std::vector<BlockId> block_of;        // By instruction.
+  std::vector<BlockId> functions;       // Entry blocks of everything that is called.
   std::vector<Index> register_targets;  // Where returns and indirect branches can land.
 };
 

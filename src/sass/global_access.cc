@@ -26,19 +26,28 @@ std::optional<Layout> LayoutOf(const Instruction& instruction) {
   const bool wide_offset = !uniform && (instruction.op() == kLd || instruction.op() == kSt);
   const Field offset = wide_offset ? field::kImmediate : field::kAddressOffset;
   switch (instruction.op()) {
-    case kLd: case kLdg:
+    case kLd:
+    case kLdg:
       return Layout{Kind::kLoad, offset, uniform, field::kUSourceB, kHighPairBit, kDescriptorBit};
-    case kSt: case kStg:
+    case kSt:
+    case kStg:
       return Layout{Kind::kStore, offset, uniform, field::kUSourceC, kHighPairBit, kDescriptorBit};
-    case kRedg: case kRedgFloat:
-      return Layout{Kind::kAtomic, offset, uniform, field::kUSourceC, kHighPairBit, kAtomicDescriptorBit};
-    case kAtom: case kAtomg: case kAtomFloat: case kAtomgFloat: case kAtomCas: case kAtomgCas:
-      return Layout{Kind::kAtomic, offset, uniform, field::kUSourceC, kLowPairBit, kAtomicDescriptorBit};
+    case kRedg:
+    case kRedgFloat:
+      return Layout{Kind::kAtomic,    offset,       uniform,
+                    field::kUSourceC, kHighPairBit, kAtomicDescriptorBit};
+    case kAtom:
+    case kAtomg:
+    case kAtomFloat:
+    case kAtomgFloat:
+    case kAtomCas:
+    case kAtomgCas:
+      return Layout{Kind::kAtomic,    offset,      uniform,
+                    field::kUSourceC, kLowPairBit, kAtomicDescriptorBit};
     case kLdgsts:  // In the other form, the uniform register belongs to the shared address.
-      return Layout{Kind::kLoad, field::kCopyOffset, instruction.form() == Form::kRegUReg,
-                    field::kUSourceC, kLowPairBit, kDescriptorBit};
-    default:
-      return std::nullopt;
+      return Layout{Kind::kLoad,      field::kCopyOffset, instruction.form() == Form::kRegUReg,
+                    field::kUSourceC, kLowPairBit,        kDescriptorBit};
+    default: return std::nullopt;
   }
 }
 

@@ -20,10 +20,10 @@ struct GlobalAccess {
   UReg uniform_base = kURZ;  // A pair.
   int32_t offset = 0;
   Pred guard = kPT;
-  Pred condition = kPT;     // An asynchronous copy reads only if this holds too.
-  bool generic = false;     // The address may also be shared or local.
-  bool zero_fill = false;   // The address's low bits count bytes at the end that are not read.
-  bool strong = false;      // Volatile, or part of a protocol between threads.
+  Pred condition = kPT;    // An asynchronous copy reads only if this holds too.
+  bool generic = false;    // The address may also be shared or local.
+  bool zero_fill = false;  // The address's low bits count bytes at the end that are not read.
+  bool strong = false;     // Volatile, or part of a protocol between threads.
   bool compare_and_swap = false;
 
   // The registers and predicates that decide what it touches.

@@ -63,19 +63,20 @@ std::vector<ImageEntry> FatbinEntries(std::string_view fatbin) {
     const auto header = Read<EntryHeader>(fatbin, at);
     at += header.header_bytes;
     if (header.header_bytes < sizeof header || !Fits(fatbin, at, header.payload_bytes)) break;
-    ImageEntry entry{
-        .kind = header.kind == EntryHeader::kPtx ? ImageEntry::Kind::kPtx : ImageEntry::Kind::kCubin,
-        .architecture = static_cast<int>(header.architecture),
-        .specific = (header.flags & EntryHeader::kSpecific) != 0,
-        .plain_bytes = header.plain_bytes,
-        .payload = fatbin.substr(at, header.payload_bytes)};
+    ImageEntry entry{.kind = header.kind == EntryHeader::kPtx ? ImageEntry::Kind::kPtx
+                                                              : ImageEntry::Kind::kCubin,
+                     .architecture = static_cast<int>(header.architecture),
+                     .specific = (header.flags & EntryHeader::kSpecific) != 0,
+                     .plain_bytes = header.plain_bytes,
+                     .payload = fatbin.substr(at, header.payload_bytes)};
     at += header.payload_bytes;
     if ((header.flags & (EntryHeader::kLz4 | EntryHeader::kZstd)) != 0) {
       entry.compression = (header.flags & EntryHeader::kZstd) != 0 ? ImageEntry::Compression::kZstd
                                                                    : ImageEntry::Compression::kLz4;
       entry.payload = entry.payload.substr(0, header.compressed_bytes);
     }
-    if (header.kind == EntryHeader::kPtx || header.kind == EntryHeader::kCubin) entries.push_back(entry);
+    if (header.kind == EntryHeader::kPtx || header.kind == EntryHeader::kCubin)
+      entries.push_back(entry);
   }
   return entries;
 }
@@ -83,7 +84,8 @@ std::vector<ImageEntry> FatbinEntries(std::string_view fatbin) {
 bool RunsOn(const ImageEntry& entry, int architecture) {
   if (entry.specific) return entry.architecture == architecture;
   const bool same_family = entry.architecture / 10 == architecture / 10;
-  return entry.architecture <= architecture && (entry.kind == ImageEntry::Kind::kPtx || same_family);
+  return entry.architecture <= architecture &&
+         (entry.kind == ImageEntry::Kind::kPtx || same_family);
 }
 
 }  // namespace

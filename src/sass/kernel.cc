@@ -44,7 +44,8 @@ class Decoder {
     kernel_.attributes = ParseAttributes(cubin_.sections()[*info].data);
 
     const std::string_view text = cubin_.sections()[kernel_.text_section].data;
-    if (text.size() > kMaxInstructions * kInstructionBytes) return Refuse("its code exceeds 16 MiB");
+    if (text.size() > kMaxInstructions * kInstructionBytes)
+      return Refuse("its code exceeds 16 MiB");
     for (size_t at = 0; Fits(text, at, kInstructionBytes); at += kInstructionBytes) {
       kernel_.code.push_back(Read<Instruction>(text, at));
     }
@@ -54,7 +55,8 @@ class Decoder {
       }
     }
     for (const Cubin::Symbol& other : cubin_.symbols()) {
-      if (other.IsFunction() && other.entry.st_shndx == kernel_.text_section && other.entry.st_value != 0) {
+      if (other.IsFunction() && other.entry.st_shndx == kernel_.text_section &&
+          other.entry.st_value != 0) {
         functions_.push_back(other.entry.st_value / kInstructionBytes);
       }
     }
@@ -65,7 +67,8 @@ class Decoder {
     for (const Attribute& attribute : kernel_.attributes) {
       const std::vector<uint32_t>& words = attribute.words;
       switch (attribute.id) {
-        case AttributeId::kKparamInfo: case AttributeId::kKparamInfoV2: AddParameter(attribute); break;
+        case AttributeId::kKparamInfo:
+        case AttributeId::kKparamInfoV2: AddParameter(attribute); break;
         case AttributeId::kParamCbank: kernel_.parameter_base = attribute.Word(1) & 0xffff; break;
         case AttributeId::kCbankParamSize: kernel_.parameter_bytes = attribute.value; break;
         case AttributeId::kExterns: CUSHADOW_RETURN_IF_ERROR(ReadExterns(words)); break;
@@ -74,7 +77,8 @@ class Decoder {
           for (const uint32_t offset : words) driver_calls_.insert(offset / kInstructionBytes);
           break;
         case AttributeId::kUnusedLoadByteOffset:
-          for (size_t i = 0; i + 1 < words.size(); i += 2) used_bytes_[words[i] / kInstructionBytes] = words[i + 1];
+          for (size_t i = 0; i + 1 < words.size(); i += 2)
+            used_bytes_[words[i] / kInstructionBytes] = words[i + 1];
           break;
         default: break;
       }
@@ -87,8 +91,8 @@ class Decoder {
 
   void AddParameter(const Attribute& attribute) {
     const uint32_t ordinal = attribute.Word(1) & 0xffff;
-    const uint32_t bytes =
-        attribute.id == AttributeId::kKparamInfo ? attribute.Word(2) >> 18 : attribute.Word(2) & 0xffff;
+    const uint32_t bytes = attribute.id == AttributeId::kKparamInfo ? attribute.Word(2) >> 18
+                                                                    : attribute.Word(2) & 0xffff;
     if (ordinal >= kernel_.parameters.size()) kernel_.parameters.resize(ordinal + 1);
     kernel_.parameters[ordinal] = {attribute.Word(1) >> 16, bytes};
   }
@@ -96,7 +100,8 @@ class Decoder {
   // Each entry is the branch's offset, a word of flags, a count, and that many targets.
   void ReadBranchTargets(const Attribute& attribute) {
     for (size_t at = 0; at + 3 <= attribute.words.size();) {
-      std::vector<Index>& targets = kernel_.indirect_targets[attribute.words[at] / kInstructionBytes];
+      std::vector<Index>& targets =
+          kernel_.indirect_targets[attribute.words[at] / kInstructionBytes];
       const size_t end = std::min(at + 3 + attribute.words[at + 2], attribute.words.size());
       for (at += 3; at < end; ++at) targets.push_back(attribute.words[at] / kInstructionBytes);
     }
@@ -126,7 +131,8 @@ class Decoder {
       if (index >= kernel_.code.size()) return Malformed();
       if (IsOwnFunction(relocation.symbol)) return Refuse("it uses a separately compiled function");
       if (kernel_.code[index].op() == Op::kCallAbsolute) driver_calls_.insert(index);
-      if (relocation.type == Cubin::Relocation::kImmediateHigh) kernel_.immediate_addresses[index] = relocation;
+      if (relocation.type == Cubin::Relocation::kImmediateHigh)
+        kernel_.immediate_addresses[index] = relocation;
     }
     return absl::OkStatus();
   }
@@ -139,32 +145,36 @@ class Decoder {
     const Instruction& instruction = kernel_.code[index];
     const Opcode* opcode = Describe(instruction);
     if (opcode == nullptr) {
-      return Refuse(absl::StrCat("it has the unknown opcode 0x", absl::Hex(instruction.Get(field::kOpcode))));
+      return Refuse(
+          absl::StrCat("it has the unknown opcode 0x", absl::Hex(instruction.Get(field::kOpcode))));
     }
     if (opcode->Is(trait::kTma)) return Refuse("it uses TMA");
     if (opcode->Is(trait::kMulticast)) return Refuse("it uses multicast memory");
     kernel_.effects.push_back(EffectsOf(instruction));
     CUSHADOW_RETURN_IF_ERROR(ReadConstantUse(instruction, *opcode));
     CUSHADOW_RETURN_IF_ERROR(ReadControlFlow(index));
-    CUSHADOW_ASSIGN_OR_RETURN(const std::optional<GlobalAccess> access, DecodeGlobalAccess(instruction));
+    CUSHADOW_ASSIGN_OR_RETURN(const std::optional<GlobalAccess> access,
+                              DecodeGlobalAccess(instruction));
     if (!access) return absl::OkStatus();
     int needed = access->bytes;
     if (const auto used = used_bytes_.find(index); used != used_bytes_.end()) {
       needed = std::clamp(static_cast<int>(std::bit_width(used->second)), 1, needed);
     }
-    if (access->kind == GlobalAccess::Kind::kLoad && access->strong && access->bytes >= 4) needed = 1;
+    if (access->kind == GlobalAccess::Kind::kLoad && access->strong && access->bytes >= 4)
+      needed = 1;
     kernel_.sites.push_back({index, *access, needed});
     return absl::OkStatus();
   }
 
   absl::Status ReadConstantUse(const Instruction& instruction, const Opcode& opcode) {
-    const bool operand = opcode.Is(trait::kArithmetic) &&
-                         (instruction.form() == Form::kRegConst || instruction.form() == Form::kConstReg);
+    const bool operand = opcode.Is(trait::kArithmetic) && (instruction.form() == Form::kRegConst ||
+                                                           instruction.form() == Form::kConstReg);
     if (!operand && opcode.name != "LDC" && opcode.name != "ULDC") return absl::OkStatus();
     const int bank = instruction.Int(field::kConstantBank);
     kernel_.reads_user_constants |= bank == kUserConstantBank;
     const auto address = kernel_.bank_addresses.find(instruction.Signed(field::kConstantOffset));
-    if (bank == kAddressBank && address != kernel_.bank_addresses.end() && IsOwnFunction(address->second.symbol)) {
+    if (bank == kAddressBank && address != kernel_.bank_addresses.end() &&
+        IsOwnFunction(address->second.symbol)) {
       return Refuse("it uses a separately compiled function");
     }
     return absl::OkStatus();
@@ -176,13 +186,16 @@ class Decoder {
     if (op == Op::kCallAbsolute && !driver_calls_.contains(index)) {
       return Refuse("it calls a function outside the kernel");
     }
-    if (op == Op::kCall && instruction.form() == Form::kRegReg) kernel_.indirect_targets[index] = functions_;
+    if (op == Op::kCall && instruction.form() == Form::kRegReg)
+      kernel_.indirect_targets[index] = functions_;
     if (instruction.IsJumpTable() && !kernel_.indirect_targets.contains(index)) {
       return Refuse("it has a jump table without a list of targets");
     }
     const auto size = static_cast<int64_t>(kernel_.code.size());
-    if (const auto targets = kernel_.indirect_targets.find(index); targets != kernel_.indirect_targets.end()) {
-      if (std::ranges::any_of(targets->second, [&](Index target) { return target == 0 || target >= size; })) {
+    if (const auto targets = kernel_.indirect_targets.find(index);
+        targets != kernel_.indirect_targets.end()) {
+      if (std::ranges::any_of(targets->second,
+                              [&](Index target) { return target == 0 || target >= size; })) {
         return Refuse("it has an indirect branch that leaves its code");
       }
     }
@@ -203,8 +216,10 @@ class Decoder {
 }  // namespace
 
 absl::StatusOr<Kernel> DecodeKernel(const Cubin& cubin, std::string_view name) {
-  if (const int architecture = ArchitectureOf(cubin.header()); architecture != kSupportedArchitecture) {
-    return Refuse(absl::StrCat("its code is for sm_", architecture, "; only sm_90 can be rewritten"));
+  if (const int architecture = ArchitectureOf(cubin.header());
+      architecture != kSupportedArchitecture) {
+    return Refuse(
+        absl::StrCat("its code is for sm_", architecture, "; only sm_90 can be rewritten"));
   }
   return Decoder(cubin).Decode(name);
 }
@@ -215,9 +230,11 @@ bool UsesDeviceHeap(const Cubin& cubin, std::string_view name) {
   const auto is_malloc = [&](uint32_t symbol) {
     return symbol < cubin.symbols().size() && cubin.symbols()[symbol].name == "malloc";
   };
-  return std::ranges::any_of(ParseAttributes(cubin.sections()[*info].data), [&](const Attribute& attribute) {
-    return attribute.id == AttributeId::kExterns && std::ranges::any_of(attribute.words, is_malloc);
-  });
+  return std::ranges::any_of(ParseAttributes(cubin.sections()[*info].data),
+                             [&](const Attribute& attribute) {
+                               return attribute.id == AttributeId::kExterns &&
+                                      std::ranges::any_of(attribute.words, is_malloc);
+                             });
 }
 
 }  // namespace cushadow::sass

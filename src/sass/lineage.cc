@@ -78,7 +78,8 @@ Lineages::Id Lineages::Either(Id a, Id b) {
 
 Lineages::Id Lineages::Negated(Id a) {
   if (a <= kTooMany) return a;
-  return Intern({.subtracted = Union(values_[a].added, values_[a].subtracted), .paths = {RootSet()}});
+  return Intern(
+      {.subtracted = Union(values_[a].added, values_[a].subtracted), .paths = {RootSet()}});
 }
 
 }  // namespace cushadow::sass

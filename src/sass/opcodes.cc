@@ -228,12 +228,17 @@ int DataBytes(const Instruction& instruction) {
   constexpr std::array kInteger = {4, 4, 8, 8, 16, 0, 0, 0};
   constexpr std::array kFloating = {4, 8, 16, 4, 8, 16, 0, 0, 0, 4, 8, 16, 4, 8, 16, 8};
   switch (instruction.op()) {
-    case kAtom: case kAtomg: case kAtomCas: case kAtomgCas: case kAtoms: case kAtomsCas: case kRedg:
-      return kInteger[instruction.Get(field::kDataType)];
-    case kAtomFloat: case kAtomgFloat: case kRedgFloat:
-      return kFloating[instruction.Get(field::kFloatDataType)];
-    default:
-      return kPlain[instruction.Get(field::kDataType)];
+    case kAtom:
+    case kAtomg:
+    case kAtomCas:
+    case kAtomgCas:
+    case kAtoms:
+    case kAtomsCas:
+    case kRedg: return kInteger[instruction.Get(field::kDataType)];
+    case kAtomFloat:
+    case kAtomgFloat:
+    case kRedgFloat: return kFloating[instruction.Get(field::kFloatDataType)];
+    default: return kPlain[instruction.Get(field::kDataType)];
   }
 }
 

@@ -16,14 +16,15 @@ inline constexpr uint32_t kPredIn = 1 << 2;
 inline constexpr uint32_t kPredIn2 = 1 << 3;
 inline constexpr uint32_t kPredIn3 = 1 << 4;
 
-inline constexpr uint32_t kArithmetic = 1 << 5;   // Has forms; its result depends only on its operands.
-inline constexpr uint32_t kUniform = 1 << 6;      // Its registers and predicates are the uniform ones.
+inline constexpr uint32_t kArithmetic =
+    1 << 5;                                   // Has forms; its result depends only on its operands.
+inline constexpr uint32_t kUniform = 1 << 6;  // Its registers and predicates are the uniform ones.
 inline constexpr uint32_t kUniformDest = 1 << 7;  // Only its results are.
-inline constexpr uint32_t kLate = 1 << 8;         // Reads and writes registers after a variable time.
+inline constexpr uint32_t kLate = 1 << 8;  // Reads and writes registers after a variable time.
 inline constexpr uint32_t kLongLatency = 1 << 9;  // Fixed, but longer than an integer operation's.
 inline constexpr uint32_t kMatrix = 1 << 10;      // Keeps using its registers long after it issues.
 inline constexpr uint32_t kVagueWidth = 1 << 11;  // May write less than its row says.
-inline constexpr uint32_t kOrdered = 1 << 12;     // Steers or synchronises threads; never duplicated.
+inline constexpr uint32_t kOrdered = 1 << 12;  // Steers or synchronises threads; never duplicated.
 inline constexpr uint32_t kTma = 1 << 13;
 inline constexpr uint32_t kMulticast = 1 << 14;
 }  // namespace trait

@@ -12,7 +12,10 @@ namespace {
 class Solver {
  public:
   Solver(const Kernel& kernel, const FlowGraph& graph, Tracer& tracer)
-      : graph_(graph), tracer_(tracer), entries_(graph.blocks.size()), owners_(graph.blocks.size()) {
+      : graph_(graph),
+        tracer_(tracer),
+        entries_(graph.blocks.size()),
+        owners_(graph.blocks.size()) {
     for (const BlockId entry : graph.functions) {
       Function& function = functions_[entry];
       for (const BlockId id : graph.Reachable(entry, true)) {
@@ -25,7 +28,8 @@ class Solver {
       }
     }
     for (BlockId id = 0; id < graph.blocks.size(); ++id) {
-      for (const BlockId callee : graph.blocks[id].callees) functions_[callee].callers.push_back(id);
+      for (const BlockId callee : graph.blocks[id].callees)
+        functions_[callee].callers.push_back(id);
     }
   }
 
@@ -60,7 +64,8 @@ class Solver {
     for (Index i = block.begin; i < block.end; ++i) tracer_.Step(i, cells);
     for (const BlockId owner : owners_[id]) {
       Function& function = functions_[owner];
-      if (Merge(cells, function.at_return)) pending_.insert(function.callers.begin(), function.callers.end());
+      if (Merge(cells, function.at_return))
+        pending_.insert(function.callers.begin(), function.callers.end());
     }
     for (const BlockId callee : block.callees) Call(cells, callee, block);
     if (block.callees.empty() || block.conditional) {
@@ -77,7 +82,8 @@ class Solver {
     cells = before;
     ForEachId(function.writes, [&](int id) { cells[id] = function.at_return[id]; });
     for (Cell& cell : cells) {
-      if (function.writes[kFirstPred + (cell.guard & 7)]) cell = {cell.always, cell.always, cell.fixed_by};
+      if (function.writes[kFirstPred + (cell.guard & 7)])
+        cell = {cell.always, cell.always, cell.fixed_by};
     }
     for (const BlockId next : block.successors) Flow(cells, next);
   }

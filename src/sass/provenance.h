@@ -28,7 +28,7 @@ struct Root {
 
 struct Provenance {
   std::vector<Root> roots;
-  std::vector<Lineage> classes;         // Sites with equal lineage form a class.
+  std::vector<Lineage> classes;  // Sites with equal lineage form a class.
   std::vector<uint32_t> class_of_site;
 };
 

@@ -112,7 +112,8 @@ std::vector<InFlight> InFlightAtEntries(const Kernel& kernel, const FlowGraph& g
       if (!stale[id]) continue;
       stale[id] = false;
       InFlight state = entries[id];
-      for (Index i = block.begin; i < block.end; ++i) Advance(kernel.code[i], kernel.effects[i], state);
+      for (Index i = block.begin; i < block.end; ++i)
+        Advance(kernel.code[i], kernel.effects[i], state);
       flow(state, block.successors);
       flow(state, block.callees);
       if (block.returns) changed |= Merge(state, at_returns);
@@ -125,7 +126,9 @@ std::vector<InFlight> InFlightAtEntries(const Kernel& kernel, const FlowGraph& g
 
 RegisterSet InFlight::WritesAfter(int mask) const { return UnionAfter(writes, mask); }
 
-RegisterSet InFlight::AnyAfter(int mask) const { return UnionAfter(reads, mask) | WritesAfter(mask); }
+RegisterSet InFlight::AnyAfter(int mask) const {
+  return UnionAfter(reads, mask) | WritesAfter(mask);
+}
 
 std::vector<RegisterUse> FindRegisterUse(const Kernel& kernel, const FlowGraph& graph) {
   const Liveness liveness(kernel, graph);

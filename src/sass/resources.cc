@@ -10,7 +10,7 @@ namespace cushadow::sass {
 namespace {
 
 constexpr int kRegisterGranule = 8;
-constexpr int kFreeRegisters = 32;     // A multiprocessor has this many for every thread it can hold.
+constexpr int kFreeRegisters = 32;  // A multiprocessor has this many for every thread it can hold.
 constexpr int kReservedRegisters = 2;  // The top ones, which the hardware uses.
 constexpr int kFirstUniformPair = 4;
 constexpr Field kRegisterTarget{32, 10};  // Of USETMAXREG.
@@ -48,7 +48,8 @@ std::optional<Reg> FirstPair(const RegisterSet& set) {
 absl::StatusOr<Resources> FindResources(const Kernel& kernel) {
   Resources resources;
   CUSHADOW_RETURN_IF_ERROR(CheckStackPointer(kernel, resources));
-  resources.registers = std::clamp<int>(RoundUp(kernel.registers, kRegisterGranule), kFreeRegisters, kRZ.index);
+  resources.registers =
+      std::clamp<int>(RoundUp(kernel.registers, kRegisterGranule), kFreeRegisters, kRZ.index);
   int always_held = resources.registers;
   RegisterSet& written = resources.written;
   RegisterSet in_matrices;
@@ -58,7 +59,8 @@ absl::StatusOr<Resources> FindResources(const Kernel& kernel) {
     const Effects& effects = kernel.effects[i];
     written |= effects.writes;
     if (opcode.Is(trait::kMatrix)) {
-      (opcode.Is(trait::kOrdered) ? in_async_matrices : in_matrices) |= effects.reads | effects.writes;
+      (opcode.Is(trait::kOrdered) ? in_async_matrices : in_matrices) |=
+          effects.reads | effects.writes;
     }
     if (kernel.code[i].op() == Op::kSetMaxReg) {
       resources.registers = kernel.registers;

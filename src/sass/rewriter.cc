@@ -23,7 +23,11 @@ using Label = Assembler::Label;
 class CodeWriter {
  public:
   CodeWriter(Kernel& kernel, const FlowGraph& graph, const Resources& resources, CheckPlan& plan)
-      : kernel_(kernel), graph_(graph), resources_(resources), plan_(plan), fast_(kernel, resources, plan, out_),
+      : kernel_(kernel),
+        graph_(graph),
+        resources_(resources),
+        plan_(plan),
+        fast_(kernel, resources, plan, out_),
         slow_(kernel, resources, out_, start_) {
     labels_.reserve(graph.blocks.size());
     for (size_t i = 0; i < graph.blocks.size(); ++i) labels_.push_back(out_.NewLabel());
@@ -59,7 +63,8 @@ class CodeWriter {
       uint8_t& next = next_scoreboard[instruction.Get(field::kOpcode)];
       if (instruction.Int(field::kWriteScoreboard) != kNoScoreboard) {
         next = instruction.Int(field::kWriteScoreboard);
-      } else if (Describe(instruction)->Is(trait::kLate) && (kernel_.effects[i].writes & exposed).any()) {
+      } else if (Describe(instruction)->Is(trait::kLate) &&
+                 (kernel_.effects[i].writes & exposed).any()) {
         instruction.Set(field::kWriteScoreboard, next);
       }
     }
@@ -107,7 +112,8 @@ class CodeWriter {
       for (Index i = block.begin; i < block.end; ++i) {
         const bool runs_left = run != plan_.runs.end();
         if (runs_left && plan_.sites[run->first_site].index == i) {
-          WriteCheck(*run, run_labels_.emplace_back(RunLabels{out_.NewLabel(), out_.NewLabel(), out_.NewLabel()}));
+          WriteCheck(*run, run_labels_.emplace_back(
+                               RunLabels{out_.NewLabel(), out_.NewLabel(), out_.NewLabel()}));
         }
         fast_.EmitIndexCopy(i);
         out_.Copy(kernel_.code[i], kernel_.effects[i], NewTarget(i));
@@ -139,8 +145,8 @@ class CodeWriter {
       }
       const uint32_t class_index = plan_.class_of_site[site];
       const Label back = slow_.EmitSite(plan_.sites[site], plan_.ranges_of_class[class_index]);
-      plan_.layout.sites.push_back({out_.PositionOf(back) * kInstructionBytes, i * kInstructionBytes,
-                                    class_index, plan_.sites[site].access});
+      plan_.layout.sites.push_back({out_.PositionOf(back) * kInstructionBytes,
+                                    i * kInstructionBytes, class_index, plan_.sites[site].access});
       ++site;
     }
     out_.Emit(Branch(), labels.after);
@@ -167,10 +173,13 @@ absl::Status ResolveImmediates(Kernel& kernel, const VariableAddresses& variable
     if (instruction.op() == Op::kCallAbsolute) continue;
     const bool high = relocation.type == Cubin::Relocation::kImmediateHigh;
     const auto address = variables.find(relocation.symbol);
-    if (address == variables.end() || (!high && relocation.type != Cubin::Relocation::kImmediateLow)) {
-      return absl::UnimplementedError("its code refers to " + std::string(symbol.name) + ", which cannot be found");
+    if (address == variables.end() ||
+        (!high && relocation.type != Cubin::Relocation::kImmediateLow)) {
+      return absl::UnimplementedError("its code refers to " + std::string(symbol.name) +
+                                      ", which cannot be found");
     }
-    instruction.Set(field::kImmediate, (address->second + relocation.addend) >> (high ? 32 : 0) & UINT32_MAX);
+    instruction.Set(field::kImmediate,
+                    (address->second + relocation.addend) >> (high ? 32 : 0) & UINT32_MAX);
   }
   return absl::OkStatus();
 }
@@ -186,11 +195,14 @@ absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name,
   CUSHADOW_ASSIGN_OR_RETURN(const Resources resources, FindResources(kernel));
   CUSHADOW_ASSIGN_OR_RETURN(CheckPlan plan, PlanChecks(kernel, graph, resources, all_slow));
   if (plan.sites.empty()) return TwinImage();
-  CUSHADOW_ASSIGN_OR_RETURN(const TwinCode code, CodeWriter(kernel, graph, resources, plan).Write());
+  CUSHADOW_ASSIGN_OR_RETURN(const TwinCode code,
+                            CodeWriter(kernel, graph, resources, plan).Write());
 
   TwinImage twin{.reads_user_constants = kernel.reads_user_constants};
-  CUSHADOW_ASSIGN_OR_RETURN(twin.cubin, WriteTwinCubin(kernel, code, resources.registers, plan.layout, variables));
-  twin.slow_sites = std::ranges::count_if(plan.runs, [](const Run& run) { return run.terms.empty(); });
+  CUSHADOW_ASSIGN_OR_RETURN(
+      twin.cubin, WriteTwinCubin(kernel, code, resources.registers, plan.layout, variables));
+  twin.slow_sites =
+      std::ranges::count_if(plan.runs, [](const Run& run) { return run.terms.empty(); });
   twin.layout = std::move(plan.layout);
   return twin;
 }

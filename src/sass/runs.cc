@@ -12,7 +12,8 @@ constexpr Index kMaxRunLength = 96;
 
 class RunBuilder {
  public:
-  RunBuilder(const Kernel& kernel, const Resources& resources, const CheckPlan& plan, size_t first_site)
+  RunBuilder(const Kernel& kernel, const Resources& resources, const CheckPlan& plan,
+             size_t first_site)
       : kernel_(kernel), resources_(resources), plan_(plan), run_{first_site, first_site + 1} {}
 
   Run Build(Index block_end, std::span<const size_t> tier_counts) && {
@@ -31,10 +32,10 @@ class RunBuilder {
       if (plan_.sites[site].index == i) {
         const GlobalAccess& access = plan_.sites[site].access;
         const uint32_t class_index = plan_.class_of_site[site];
-        const bool same_tiers =
-            tiers == 1 ? tier_counts[class_index] == 1 : class_index == run_.terms.front().class_index;
-        if (!same_tiers || (access.Inputs() & changed).any() || access.condition != first_.access.condition ||
-            !Borrow(access)) {
+        const bool same_tiers = tiers == 1 ? tier_counts[class_index] == 1
+                                           : class_index == run_.terms.front().class_index;
+        if (!same_tiers || (access.Inputs() & changed).any() ||
+            access.condition != first_.access.condition || !Borrow(access)) {
           break;
         }
         AddTerm(run_.end_site++);
@@ -67,7 +68,8 @@ class RunBuilder {
     std::vector<Pred> predicates;
     for (const bool dead : {true, false}) {
       for (Pred each{kPT.index - 1}; each.index >= 0; --each.index) {
-        if (free_[Id(each)] == dead && !inputs[Id(each)] && !in_flight_[Id(each)]) predicates.push_back(each);
+        if (free_[Id(each)] == dead && !inputs[Id(each)] && !in_flight_[Id(each)])
+          predicates.push_back(each);
       }
     }
     if (predicates.size() < 2) return false;

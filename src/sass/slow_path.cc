@@ -24,7 +24,8 @@ constexpr int kAllPredicates = 0x7f;
 
 uint32_t Descriptor(const Site& site, uint32_t range_count) {
   const GlobalAccess& access = site.access;
-  return site.needed_bytes << abi::kNeededBytesShift | (access.bytes - 1) << abi::kAlignmentMaskShift |
+  return site.needed_bytes << abi::kNeededBytesShift |
+         (access.bytes - 1) << abi::kAlignmentMaskShift |
          (range_count > 1 ? abi::kSecondRange : 0) | (range_count > 2 ? abi::kThirdRange : 0) |
          (access.generic ? abi::kGeneric : 0) | (access.zero_fill ? abi::kZeroFill : 0) |
          (access.kind != GlobalAccess::Kind::kLoad ? abi::kWrites : 0);
@@ -39,11 +40,13 @@ bool TakesParameterAddress(const Kernel& kernel) {
 
 class Routine {
  public:
-  Routine(const Kernel& kernel, const TwinLayout& layout, const std::array<Reg, 6>& pairs, Assembler& out)
+  Routine(const Kernel& kernel, const TwinLayout& layout, const std::array<Reg, 6>& pairs,
+          Assembler& out)
       : kernel_(kernel), layout_(layout), pairs_(pairs), out_(out) {}
 
   void Emit(Label start) {
-    for (size_t i = kAddressPair + 1; i < pairs_.size(); ++i) out_.Emit(StoreFrame(k64, PairSlot(i), pairs_[i]));
+    for (size_t i = kAddressPair + 1; i < pairs_.size(); ++i)
+      out_.Emit(StoreFrame(k64, PairSlot(i), pairs_[i]));
     out_.Emit(SavePredicates(w_, kAllPredicates));
     out_.Emit(StoreFrame(k32, kPredicatesSlot, w_));
     out_.Emit(Setp(kUnproven, kNe, descriptor_, kRZ));
@@ -60,7 +63,8 @@ class Routine {
 
     out_.Emit(LoadFrame(k32, w_, kPredicatesSlot));
     out_.Emit(RestorePredicates(w_, kAllPredicates));
-    for (size_t i = kAddressPair + 1; i < pairs_.size(); ++i) out_.Emit(LoadFrame(k64, pairs_[i], PairSlot(i)));
+    for (size_t i = kAddressPair + 1; i < pairs_.size(); ++i)
+      out_.Emit(LoadFrame(k64, pairs_[i], PairSlot(i)));
     out_.Emit(Mov(descriptor_, kRZ));
     out_.Settle();
     out_.Emit(Return(link_), start);
@@ -141,7 +145,8 @@ class Routine {
       if (rank == 0) {
         out_.Emit(Setp(kSearching, kGe, x_.high(), Imm{abi::kSearchMap.low >> 32}));
       } else {
-        out_.Emit(TestBits(kOther, descriptor_, Imm{rank == 1 ? abi::kSecondRange : abi::kThirdRange}));
+        out_.Emit(
+            TestBits(kOther, descriptor_, Imm{rank == 1 ? abi::kSecondRange : abi::kThirdRange}));
       }
       Compare64(kTest, kGe, address_, x_, rank == 0 ? kPT : kOther);
       Compare64(kTest, kLt, last_, y_, kTest);
@@ -183,7 +188,8 @@ class Routine {
 
     out_.Emit(Logic(kSearching, kA & kB, kSearching, kUnproven));
     out_.Emit(LoadConstant(k64, entry, Header(offsetof(abi::LaunchHeader, map))));
-    out_.Emit(LoadConstant(k64, w_, snapshot + static_cast<int>(offsetof(abi::MapSnapshot, version))));
+    out_.Emit(
+        LoadConstant(k64, w_, snapshot + static_cast<int>(offsetof(abi::MapSnapshot, version))));
     load(Scope::kSystem, offsetof(abi::MapHeader, oldest_version));
     Compare64(kExpired, kLt, w_, x_, kSearching);
   }
@@ -205,7 +211,9 @@ class Routine {
     out_.Emit(MultiplyAdd(w_.high(), key, Imm{0x61c88647}, kRZ));
     out_.Emit(ShiftRight(w_.high(), w_.high(), 32 - abi::kClaimBits));
     out_.Emit(MultiplyAddWide(x_, w_.high(), Imm{sizeof(uint32_t)}, page, false));
-    out_.Emit(Atomic(AtomicOperation::kExchange, w_.high(), x_, offsetof(abi::DevicePage, claims), key).If(kLeader));
+    out_.Emit(
+        Atomic(AtomicOperation::kExchange, w_.high(), x_, offsetof(abi::DevicePage, claims), key)
+            .If(kLeader));
     out_.Emit(Setp(kLeader, kNe, w_.high(), key, kAnd, kLeader));
     IfAny(kLeader, [&] { Post(page, launch); });
 
@@ -224,7 +232,8 @@ class Routine {
       out_.Emit(StoreSystem(width, post, static_cast<int>(member), source).If(kLeader));
     };
     out_.Emit(Mov(value, Imm{1}));
-    out_.Emit(Atomic(AtomicOperation::kAdd, ticket, page, offsetof(abi::DevicePage, tickets), value).If(kLeader));
+    out_.Emit(Atomic(AtomicOperation::kAdd, ticket, page, offsetof(abi::DevicePage, tickets), value)
+                  .If(kLeader));
     out_.Emit(LoadConstant(k64, post, Header(offsetof(abi::LaunchHeader, mailbox))));
     out_.Emit(And(value, ticket, Imm{abi::kMailboxPosts - 1}));
     out_.Emit(MultiplyAddWide(post, value, Imm{sizeof(abi::Post)}, post, false));
@@ -234,10 +243,12 @@ class Routine {
     store(k32, offsetof(abi::Post, descriptor), descriptor_);
     out_.Emit(Select(value, kRZ, Imm{1}, !kExpired));
     store(k32, offsetof(abi::Post, expired), value);
-    for (const auto& [member, first] : {std::pair(offsetof(abi::Post, block), SpecialRegister::kBlockX),
-                                        std::pair(offsetof(abi::Post, thread), SpecialRegister::kThreadX)}) {
+    for (const auto& [member, first] :
+         {std::pair(offsetof(abi::Post, block), SpecialRegister::kBlockX),
+          std::pair(offsetof(abi::Post, thread), SpecialRegister::kThreadX)}) {
       for (size_t axis = 0; axis < 3; ++axis) {
-        out_.Emit(ReadSpecial(value, static_cast<SpecialRegister>(static_cast<size_t>(first) + axis)));
+        out_.Emit(
+            ReadSpecial(value, static_cast<SpecialRegister>(static_cast<size_t>(first) + axis)));
         store(k32, member + axis * sizeof(uint32_t), value);
       }
     }
@@ -306,7 +317,8 @@ Label SlowPath::EmitSite(const Site& site, const RangesPlace& ranges) {
   const Imm bits{int64_t{Descriptor(site, ranges.count)} + ranges.offset};
   out_.Emit(Select(descriptor, kRZ, bits, !access.guard));
   if (ranges.index != kURZ) {
-    for (int i = 0; i < 2; ++i) out_.Emit(Add(descriptor, descriptor, ranges.index).If(access.guard));
+    for (int i = 0; i < 2; ++i)
+      out_.Emit(Add(descriptor, descriptor, ranges.index).If(access.guard));
   }
   if (access.condition != kPT) out_.Emit(Select(descriptor, descriptor, kRZ, access.condition));
   const Label back = out_.NewLabel();

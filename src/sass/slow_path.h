@@ -25,7 +25,8 @@ struct RangesPlace {
 class SlowPath {
  public:
   // `start` is the first instruction of the twin.
-  SlowPath(const Kernel& kernel, const Resources& resources, Assembler& out, Assembler::Label start);
+  SlowPath(const Kernel& kernel, const Resources& resources, Assembler& out,
+           Assembler::Label start);
 
   // The registers that EmitSite saves and restores around this site's access.
   absl::StatusOr<RegisterSet> Borrowed(const Site& site) const;

@@ -17,7 +17,8 @@ Lineages::Id Value(const Cell& cell, Pred guard) {
 
 bool IsFrameAccess(const Instruction& instruction) {
   return (instruction.op() == Op::kLdl || instruction.op() == Op::kStl) &&
-         instruction.Int(field::kSourceA) == kStackPointer.index && !instruction.Has(field::kHasUReg);
+         instruction.Int(field::kSourceA) == kStackPointer.index &&
+         !instruction.Has(field::kHasUReg);
 }
 
 int Words(const Instruction& instruction) { return std::max(1, DataBytes(instruction) / 4); }
@@ -47,11 +48,13 @@ Tracer::Tracer(const Kernel& kernel) : kernel_(kernel) {
     const Instruction& instruction = kernel.code[i];
     if (!IsFrameAccess(instruction)) {
       const Effects& effects = kernel.effects[i];
-      frame_escapes_ |= effects.reads[sass::Id(kStackPointer)] && !effects.writes[sass::Id(kStackPointer)] &&
+      frame_escapes_ |= effects.reads[sass::Id(kStackPointer)] &&
+                        !effects.writes[sass::Id(kStackPointer)] &&
                         instruction.op() != Op::kCallAbsolute;
     } else if (instruction.op() == Op::kStl && frame_cells_.size() < kMaxFrameCells) {
       for (int word = 0; word < Words(instruction); ++word) {
-        frame_cells_.try_emplace(FrameOffset(instruction, word), kRegisterIds + frame_cells_.size());
+        frame_cells_.try_emplace(FrameOffset(instruction, word),
+                                 kRegisterIds + frame_cells_.size());
       }
     }
   }
@@ -71,8 +74,9 @@ bool Tracer::Merge(const Cells& from, Cells& into) {
     Cell merged{.always = lineages_.Either(old.always, from[i].always),
                 .fixed_by = old.fixed_by == from[i].fixed_by ? old.fixed_by : Cell::kVaries};
     if (old.guard == from[i].guard) merged.guard = old.guard;
-    merged.if_guard = merged.guard == Cell::kUnguarded ? merged.always
-                                                       : lineages_.Either(old.if_guard, from[i].if_guard);
+    merged.if_guard = merged.guard == Cell::kUnguarded
+                          ? merged.always
+                          : lineages_.Either(old.if_guard, from[i].if_guard);
     changed |= std::exchange(into[i], merged) != merged;
   }
   return changed;
@@ -116,38 +120,38 @@ Tracer::Results Tracer::Arithmetic(Index index, const Cells& cells) {
   const Instruction& instruction = kernel_.code[index];
   const Pred guard = Describe(instruction)->Is(trait::kUniform) ? kPT : instruction.guard();
   auto [a, b, c] = OperandsOf(instruction);
-  const auto term = [&](const Operand& operand, int word = 0) { return Term(operand, word, guard, cells); };
-  const auto sum = [&](Id x, Id y, Id z = kConstant) { return lineages_.Sum(lineages_.Sum(x, y), z); };
+  const auto term = [&](const Operand& operand, int word = 0) {
+    return Term(operand, word, guard, cells);
+  };
+  const auto sum = [&](Id x, Id y, Id z = kConstant) {
+    return lineages_.Sum(lineages_.Sum(x, y), z);
+  };
   const bool no_product = a.kind == Operand::Kind::kZero || b.kind == Operand::Kind::kZero;
   const Id product = no_product ? kConstant : kRootless;
   switch (instruction.op()) {
-    case kMov: case kUmov:
-      b.negated = false;
-      return {term(b)};
-    case kSel: case kUsel: case kFsel: case kVimnmx:
-      a.negated = b.negated = false;
-      return {lineages_.Either(term(a), term(b))};
-    case kIadd3: case kUiadd3:
-      return {sum(term(a), term(b), term(c))};
-    case kUiadd3Wide:
-      return {kRootless, sum(term(a, 1), term(b, 1), term(c, 1))};
-    case kViadd:
-      a.negated = false;
-      return {sum(term(a), term(b))};
-    case kLea: case kUlea:
-      return {sum(kRootless, term(b))};
-    case kImad: case kUimad:
+    case kMov:
+    case kUmov: b.negated = false; return {term(b)};
+    case kSel:
+    case kUsel:
+    case kFsel:
+    case kVimnmx: a.negated = b.negated = false; return {lineages_.Either(term(a), term(b))};
+    case kIadd3:
+    case kUiadd3: return {sum(term(a), term(b), term(c))};
+    case kUiadd3Wide: return {kRootless, sum(term(a, 1), term(b, 1), term(c, 1))};
+    case kViadd: a.negated = false; return {sum(term(a), term(b))};
+    case kLea:
+    case kUlea: return {sum(kRootless, term(b))};
+    case kImad:
+    case kUimad:
       a.negated = IsImmediate(b, -1);
       return {sum(IsImmediate(b, 1) || a.negated ? term(a) : product, term(c))};
-    case kImadWide: case kUimadWide:
-      return {sum(product, term(c)), sum(product, term(c, 1))};
-    case kImadHi:
-      return {sum(product, term(c, 1))};
+    case kImadWide:
+    case kUimadWide: return {sum(product, term(c)), sum(product, term(c, 1))};
+    case kImadHi: return {sum(product, term(c, 1))};
     case kHfma2Mma:  // The compiler's other way to load an immediate.
       c.negated = false;
       return {no_product && c.kind == Operand::Kind::kImmediate ? term(c) : kRootless};
-    default:
-      return {kRootless, kRootless};
+    default: return {kRootless, kRootless};
   }
 }
 
@@ -186,7 +190,8 @@ Tracer::Results Tracer::LoadFrame(const Instruction& instruction, const Cells& c
 Tracer::Results Tracer::Evaluate(Index index, const Cells& cells) {
   using enum Op;
   const Instruction& instruction = kernel_.code[index];
-  if (const auto address = kernel_.immediate_addresses.find(index); address != kernel_.immediate_addresses.end()) {
+  if (const auto address = kernel_.immediate_addresses.find(index);
+      address != kernel_.immediate_addresses.end()) {
     if (instruction.op() == kMov || instruction.op() == kUmov) {
       return {RootLineage(Root::Kind::kVariable, address->second.symbol)};
     }
@@ -195,18 +200,20 @@ Tracer::Results Tracer::Evaluate(Index index, const Cells& cells) {
   if (Describe(instruction)->Is(trait::kArithmetic)) return Arithmetic(index, cells);
   const auto special = static_cast<SpecialRegister>(instruction.Get(field::kSpecialRegister));
   switch (instruction.op()) {
-    case kLdc: case kUldc: case kUldcIndexed:
-      return LoadConstant(index, cells);
-    case kLdl:
-      return LoadFrame(instruction, cells);
-    case kShfl: case kR2ur:  // Another thread's value, so this thread's guard says nothing.
+    case kLdc:
+    case kUldc:
+    case kUldcIndexed: return LoadConstant(index, cells);
+    case kLdl: return LoadFrame(instruction, cells);
+    case kShfl:
+    case kR2ur:  // Another thread's value, so this thread's guard says nothing.
       return {Term(Register(instruction, field::kSourceA), 0, kPT, cells)};
-    case kCs2r: case kS2r: case kS2ur:
+    case kCs2r:
+    case kS2r:
+    case kS2ur:
       if (special == SpecialRegister::kZero) return {kConstant, kConstant};
       if (special == SpecialRegister::kSharedWindow) return {RootLineage(Root::Kind::kDriver, 0)};
       [[fallthrough]];
-    default:
-      return {kRootless, kRootless, kRootless, kRootless};
+    default: return {kRootless, kRootless, kRootless, kRootless};
   }
 }
 
@@ -214,18 +221,23 @@ bool Tracer::SameForBlock(Index index, const Cells& cells) const {
   const Instruction& instruction = kernel_.code[index];
   const Opcode& opcode = *Describe(instruction);
   if (instruction.guard() != kPT) return false;
-  if (instruction.op() == Op::kS2r || instruction.op() == Op::kS2ur) return ReadsBlockIndex(instruction);
-  const bool pure = opcode.Is(trait::kArithmetic) || opcode.name == "LDC" || opcode.name == "ULDC" ||
-                    instruction.op() == Op::kR2ur;
+  if (instruction.op() == Op::kS2r || instruction.op() == Op::kS2ur)
+    return ReadsBlockIndex(instruction);
+  const bool pure = opcode.Is(trait::kArithmetic) || opcode.name == "LDC" ||
+                    opcode.name == "ULDC" || instruction.op() == Op::kR2ur;
   bool same = pure;
-  if (pure) ForEachId(kernel_.effects[index].reads, [&](int id) { same &= cells[id].fixed_by != Cell::kVaries; });
+  if (pure)
+    ForEachId(kernel_.effects[index].reads,
+              [&](int id) { same &= cells[id].fixed_by != Cell::kVaries; });
   return same;
 }
 
 void Tracer::Assign(Cell& cell, Id value, Pred guard, bool conditional) {
   const Id otherwise = guard == kPT ? cell.always : Value(cell, !guard);
   const Id always = conditional ? lineages_.Either(otherwise, value) : value;
-  cell = {.always = always, .if_guard = guard == kPT ? always : value, .guard = static_cast<uint8_t>(guard.bits())};
+  cell = {.always = always,
+          .if_guard = guard == kPT ? always : value,
+          .guard = static_cast<uint8_t>(guard.bits())};
 }
 
 void Tracer::Step(Index index, Cells& cells) {
@@ -241,11 +253,13 @@ void Tracer::Step(Index index, Cells& cells) {
       const auto cell = frame_cells_.find(FrameOffset(instruction, word));
       if (cell == frame_cells_.end()) continue;
       const Id stored = Term(Register(instruction, field::kSourceB), word, guard, cells);
-      Assign(cells[cell->second], DataBytes(instruction) < 4 ? kRootless : stored, guard, conditional);
+      Assign(cells[cell->second], DataBytes(instruction) < 4 ? kRootless : stored, guard,
+             conditional);
     }
   }
   const RegisterSet& writes = kernel_.effects[index].writes;
-  if (writes.none() || opcode.Is(trait::kMatrix)) return;  // No pointer comes out of a matrix product.
+  if (writes.none() || opcode.Is(trait::kMatrix))
+    return;  // No pointer comes out of a matrix product.
   const Results results = Evaluate(index, cells);
   const bool same = SameForBlock(index, cells);
   size_t word = 0;

@@ -11,21 +11,26 @@ using enum AttributeId;
 
 constexpr uint32_t kSmallParameterBytes = 4096;  // More needs the newer form of record.
 
-uint32_t Mapped(SymbolMap symbols, uint32_t symbol) { return symbol < symbols.size() ? symbols[symbol] : 0; }
+uint32_t Mapped(SymbolMap symbols, uint32_t symbol) {
+  return symbol < symbols.size() ? symbols[symbol] : 0;
+}
 
 // For a list of records that each begin with an instruction's offset, the words in a record.
 size_t OffsetStride(AttributeId id) {
   switch (id) {
-    case kExitOffsets: case kS2rCtaidOffsets: case kLdCachemodOffsets: case kAtomSysOffsets:
-    case kCoopGroupOffsets: case kAtomF16EmulOffsets: case kIntWarpWideOffsets: case kSyscallOffsets:
-    case kMembarSysOffsets:
-      return 1;
-    case kAtom16EmulRegMap: case kUnusedLoadByteOffset:
-      return 2;
-    case kMbarrierOffsets:
-      return 4;
-    default:
-      return 0;
+    case kExitOffsets:
+    case kS2rCtaidOffsets:
+    case kLdCachemodOffsets:
+    case kAtomSysOffsets:
+    case kCoopGroupOffsets:
+    case kAtomF16EmulOffsets:
+    case kIntWarpWideOffsets:
+    case kSyscallOffsets:
+    case kMembarSysOffsets: return 1;
+    case kAtom16EmulRegMap:
+    case kUnusedLoadByteOffset: return 2;
+    case kMbarrierOffsets: return 4;
+    default: return 0;
   }
 }
 
@@ -57,12 +62,15 @@ void AppendParameters(const Kernel& kernel, const TwinLayout& layout, SymbolMap 
     constexpr uint32_t kInConstantBank = 0x1f000;
     const auto [offset, bytes] = parameters[ordinal];
     const bool small = layout.total_bytes <= kSmallParameterBytes;
-    attributes.push_back(Attribute::List(small ? kKparamInfo : kKparamInfoV2,
-                                         {0, offset << 16 | ordinal, small ? bytes << 18 | kInConstantBank : bytes}));
+    attributes.push_back(Attribute::List(
+        small ? kKparamInfo : kKparamInfoV2,
+        {0, offset << 16 | ordinal, small ? bytes << 18 | kInConstantBank : bytes}));
   }
-  attributes.push_back({Attribute::kHalfFormat, kCbankParamSize, static_cast<uint16_t>(layout.total_bytes)});
-  attributes.push_back(Attribute::List(
-      kParamCbank, {Mapped(symbols, ParameterBankSymbol(kernel)), layout.total_bytes << 16 | layout.parameter_base}));
+  attributes.push_back(
+      {Attribute::kHalfFormat, kCbankParamSize, static_cast<uint16_t>(layout.total_bytes)});
+  attributes.push_back(
+      Attribute::List(kParamCbank, {Mapped(symbols, ParameterBankSymbol(kernel)),
+                                    layout.total_bytes << 16 | layout.parameter_base}));
 }
 
 }  // namespace
@@ -87,7 +95,8 @@ std::vector<Attribute> TwinKernelAttributes(const Kernel& kernel, const TwinLayo
   return attributes;
 }
 
-std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, int registers, SymbolMap symbols) {
+std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, int registers,
+                                            SymbolMap symbols) {
   std::vector<Attribute> attributes;
   for (Attribute attribute : kernel.cubin->module_attributes()) {
     if (attribute.DescribesFunction() && attribute.words.size() >= 2) {
@@ -95,7 +104,8 @@ std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, int registers,
       if (attribute.words[0] == kernel.symbol) {
         if (attribute.id == kRegcount) value = registers;
         const bool stack = attribute.id == kFrameSize || attribute.id == kMinStackSize;
-        if (stack && value != UINT32_MAX) value += kSlowPathStackBytes;  // The maximum means unbounded.
+        if (stack && value != UINT32_MAX)
+          value += kSlowPathStackBytes;  // The maximum means unbounded.
       }
       attribute.words[0] = Mapped(symbols, attribute.words[0]);
       if (attribute.words[0] == 0) continue;

@@ -12,7 +12,9 @@ namespace {
 
 constexpr uint64_t kMaxAlignment = 1 << 16;
 
-bool IsRelocationTable(const Elf64_Shdr& header) { return header.sh_type == SHT_RELA || header.sh_type == SHT_REL; }
+bool IsRelocationTable(const Elf64_Shdr& header) {
+  return header.sh_type == SHT_RELA || header.sh_type == SHT_REL;
+}
 
 bool NamesSection(const Elf64_Shdr& header) {
   return IsRelocationTable(header) || (header.sh_flags & SHF_INFO_LINK) != 0;
@@ -33,14 +35,16 @@ class CubinWriter {
   absl::StatusOr<std::string> Write(int registers, const TwinLayout& layout) && {
     ChooseSections();
     ChooseSymbols();
-    Out(kernel_.text_section).data.assign(reinterpret_cast<const char*>(code_.instructions.data()),
-                                          code_.instructions.size() * kInstructionBytes);
+    Out(kernel_.text_section)
+        .data.assign(reinterpret_cast<const char*>(code_.instructions.data()),
+                     code_.instructions.size() * kInstructionBytes);
     Out(kernel_.parameter_section).data.resize(layout.parameter_base + layout.total_bytes);
     Out(kernel_.info_section).data =
         SerializeAttributes(TwinKernelAttributes(kernel_, layout, code_.positions, new_symbol_));
     for (Section& section : sections_) {
       const std::string_view name = old_[section.old_index].name;
-      if (name == ".nv.info") section.data = SerializeAttributes(TwinModuleAttributes(kernel_, registers, new_symbol_));
+      if (name == ".nv.info")
+        section.data = SerializeAttributes(TwinModuleAttributes(kernel_, registers, new_symbol_));
       if (name == ".nv.callgraph") section.data = CallGraph(section.data);
       if (IsRelocationTable(section.header)) CUSHADOW_RETURN_IF_ERROR(Relocate(section));
     }
@@ -61,15 +65,18 @@ class CubinWriter {
   bool Keeps(uint32_t index, int depth = 0) const {
     const Cubin::Section& section = old_[index];
     const std::string_view name = section.name;
-    if (index == kernel_.text_section || index == kernel_.info_section || index == kernel_.parameter_section) {
+    if (index == kernel_.text_section || index == kernel_.info_section ||
+        index == kernel_.parameter_section) {
       return true;
     }
-    if (name.starts_with(".text.") || absl::StrContains(name.substr(0, 16), "debug") || name == ".nv.prototype") {
+    if (name.starts_with(".text.") || absl::StrContains(name.substr(0, 16), "debug") ||
+        name == ".nv.prototype") {
       return false;
     }
     if (name.starts_with(".nv.global")) return needs_own_variables_;
     const uint32_t owner = section.header.sh_info;
-    const bool owned = NamesSection(section.header) || name.starts_with(".nv.info.") || name.starts_with(".nv.constant");
+    const bool owned = NamesSection(section.header) || name.starts_with(".nv.info.") ||
+                       name.starts_with(".nv.constant");
     return !owned || owner == 0 || (owner < old_.size() && depth < 4 && Keeps(owner, depth + 1));
   }
 
@@ -83,7 +90,8 @@ class CubinWriter {
     for (uint32_t i = 0; i < old_.size(); ++i) {
       if (i != 0 && !Keeps(i)) continue;
       new_section_[i] = sections_.size();
-      const bool rebuilt = old_[i].header.sh_type == SHT_STRTAB || old_[i].header.sh_type == SHT_SYMTAB;
+      const bool rebuilt =
+          old_[i].header.sh_type == SHT_STRTAB || old_[i].header.sh_type == SHT_SYMTAB;
       sections_.push_back({i, old_[i].header, std::string(rebuilt ? "" : old_[i].data)});
     }
   }
@@ -105,7 +113,9 @@ class CubinWriter {
       bool kept = true;
       for (int32_t& symbol : pair) {
         if (symbol <= 0) continue;
-        symbol = std::cmp_less(symbol, new_symbol_.size()) ? static_cast<int32_t>(new_symbol_[symbol]) : 0;
+        symbol = std::cmp_less(symbol, new_symbol_.size())
+                     ? static_cast<int32_t>(new_symbol_[symbol])
+                     : 0;
         kept &= symbol != 0;
       }
       if (kept) Append(graph, pair);
@@ -124,18 +134,24 @@ class CubinWriter {
       std::memcpy(&entry, table.data.data() + at, stride);
       const uint32_t symbol = ELF64_R_SYM(entry.r_info);
       const uint32_t type = ELF64_R_TYPE(entry.r_info);
-      if (symbol >= new_symbol_.size()) return absl::InvalidArgumentError("its cubin is inconsistent");
+      if (symbol >= new_symbol_.size())
+        return absl::InvalidArgumentError("its cubin is inconsistent");
       const auto address = variables_.find(symbol);
       if (address != variables_.end() && code) continue;  // Already in the instruction.
-      if (address != variables_.end() && (type == Cubin::Relocation::kAddress64 || type == Cubin::Relocation::kGeneric64)) {
+      if (address != variables_.end() &&
+          (type == Cubin::Relocation::kAddress64 || type == Cubin::Relocation::kGeneric64)) {
         std::string& data = Out(target).data;
-        const uint64_t addend = stride == sizeof entry ? entry.r_addend : Read<uint64_t>(data, entry.r_offset);
+        const uint64_t addend =
+            stride == sizeof entry ? entry.r_addend : Read<uint64_t>(data, entry.r_offset);
         sass::Write(data, entry.r_offset, address->second + addend);
       } else if (new_symbol_[symbol] != 0) {
-        if (code) entry.r_offset = uint64_t{code_.positions[entry.r_offset / kInstructionBytes]} * kInstructionBytes;
+        if (code)
+          entry.r_offset =
+              uint64_t{code_.positions[entry.r_offset / kInstructionBytes]} * kInstructionBytes;
         entry.r_info = ELF64_R_INFO(new_symbol_[symbol], type);
         left.append(reinterpret_cast<const char*>(&entry), stride);
-      } else if (old_[target].name != ".nv.constant4" && !old_[target].name.starts_with(".nv.global")) {
+      } else if (old_[target].name != ".nv.constant4" &&
+                 !old_[target].name.starts_with(".nv.global")) {
         return absl::UnimplementedError("it uses a separately compiled function");
       }
     }
@@ -156,7 +172,8 @@ class CubinWriter {
         entry.st_size = code_.instructions.size() * kInstructionBytes;
       } else if (entry.st_shndx == kernel_.text_section && cubin_.symbols()[i].IsFunction()) {
         const auto moved = [&](uint64_t offset) -> uint64_t {
-          return code_.positions[std::min(offset / kInstructionBytes, code_.positions.size() - 1)] * uint64_t{kInstructionBytes};
+          return code_.positions[std::min(offset / kInstructionBytes, code_.positions.size() - 1)] *
+                 uint64_t{kInstructionBytes};
         };
         entry.st_size = moved(entry.st_value + entry.st_size) - moved(entry.st_value);
         entry.st_value = moved(entry.st_value);
@@ -171,14 +188,17 @@ class CubinWriter {
   void Relink(int registers) {
     std::string& names = Out(cubin_.header().e_shstrndx).data;
     names.push_back('\0');
-    const auto moved = [&](uint32_t index) { return index < old_.size() ? new_section_[index] : 0; };
+    const auto moved = [&](uint32_t index) {
+      return index < old_.size() ? new_section_[index] : 0;
+    };
     for (Section& section : sections_) {
       Elf64_Shdr& header = section.header;
       header.sh_name = AddString(names, old_[section.old_index].name);
       header.sh_link = moved(header.sh_link);
       if (section.old_index == kernel_.text_section) {
         // Older compilers repeat the register count in the top byte.
-        header.sh_info = (header.sh_info >> 24 != 0 ? registers << 24 : 0) | new_symbol_[kernel_.symbol];
+        header.sh_info =
+            (header.sh_info >> 24 != 0 ? registers << 24 : 0) | new_symbol_[kernel_.symbol];
       } else if (header.sh_type != SHT_SYMTAB) {
         header.sh_info = moved(header.sh_info);
       }
@@ -194,11 +214,15 @@ class CubinWriter {
     for (const Section& section : sections_) {
       const Elf64_Shdr& before = old_[section.old_index].header;
       const uint64_t bytes = old_[section.old_index].data.size();
-      const bool inside = before.sh_offset >= old.p_offset && before.sh_offset + bytes <= old.p_offset + old.p_memsz;
-      if (!inside || (before.sh_flags & SHF_ALLOC) == 0 || ((before.sh_flags & SHF_WRITE) != 0) != writable) continue;
+      const bool inside = before.sh_offset >= old.p_offset &&
+                          before.sh_offset + bytes <= old.p_offset + old.p_memsz;
+      if (!inside || (before.sh_flags & SHF_ALLOC) == 0 ||
+          ((before.sh_flags & SHF_WRITE) != 0) != writable)
+        continue;
       begin = std::min(begin, section.header.sh_offset);
       end = std::max(end, section.header.sh_offset + section.data.size());
-      if (!HasFileBytes(before)) zeroed = RoundUp(zeroed, std::max(before.sh_addralign, 1UL)) + before.sh_size;
+      if (!HasFileBytes(before))
+        zeroed = RoundUp(zeroed, std::max(before.sh_addralign, 1UL)) + before.sh_size;
     }
     if (end == 0) return std::nullopt;
     Elf64_Phdr segment = old;
@@ -217,7 +241,8 @@ class CubinWriter {
     };
     std::vector<Section*> in_file_order;
     for (Section& section : std::span(sections_).subspan(1)) in_file_order.push_back(&section);
-    std::ranges::stable_sort(in_file_order, {}, [](const Section* section) { return section->header.sh_offset; });
+    std::ranges::stable_sort(in_file_order, {},
+                             [](const Section* section) { return section->header.sh_offset; });
     for (Section* section : in_file_order) {
       section->header.sh_offset = align(section->header.sh_addralign);
       if (HasFileBytes(section->header)) section->header.sh_size = section->data.size();
@@ -241,7 +266,8 @@ class CubinWriter {
     header.e_phoff = segments.empty() ? 0 : file.size();
     header.e_phnum = segments.size();
     for (Elf64_Phdr segment : segments) {
-      if (segment.p_offset == header.e_phoff) segment.p_filesz = segment.p_memsz = segments.size() * sizeof segment;
+      if (segment.p_offset == header.e_phoff)
+        segment.p_filesz = segment.p_memsz = segments.size() * sizeof segment;
       Append(file, segment);
     }
     sass::Write(file, 0, header);
@@ -261,8 +287,9 @@ class CubinWriter {
 
 }  // namespace
 
-absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code, int registers,
-                                           const TwinLayout& layout, const VariableAddresses& variables) {
+absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code,
+                                           int registers, const TwinLayout& layout,
+                                           const VariableAddresses& variables) {
   return CubinWriter(kernel, code, variables).Write(registers, layout);
 }
 

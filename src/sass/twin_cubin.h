@@ -17,7 +17,8 @@ struct TwinCode {
 
 // Cuts the kernel out of its cubin, with new code and parameters. Whole modules can be a thousand
 // times larger than one kernel.
-absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code, int registers,
-                                           const TwinLayout& layout, const VariableAddresses& variables);
+absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code,
+                                           int registers, const TwinLayout& layout,
+                                           const VariableAddresses& variables);
 
 }  // namespace cushadow::sass

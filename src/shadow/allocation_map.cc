@@ -73,9 +73,11 @@ std::optional<Range> AllocationMap::View::Nearest(uint64_t address) const {
   return nearest;
 }
 
-std::optional<Record> AllocationMap::View::Existing(uint64_t address, Epoch epoch, bool pool) const {
+std::optional<Record> AllocationMap::View::Existing(uint64_t address, Epoch epoch,
+                                                    bool pool) const {
   const auto matches = [&](const Record& record) {
-    return record.pool == pool && Covers(record, address) && record.born <= epoch && epoch < record.died;
+    return record.pool == pool && Covers(record, address) && record.born <= epoch &&
+           epoch < record.died;
   };
   for (const Records* records : {&map_.tensors_, &map_.blocks_}) {
     const Record* record = Preceding(*records, address);
@@ -110,7 +112,8 @@ void AllocationMap::Insert(Records& records, const Record& record) {
   if (!record.pool) legal_.Insert(record.begin, record.end());
 }
 
-AllocationMap::Records::iterator AllocationMap::Erase(Records& records, Records::iterator position) {
+AllocationMap::Records::iterator AllocationMap::Erase(Records& records,
+                                                      Records::iterator position) {
   if (!position->second.pool) legal_.Erase(position->first);
   return records.erase(position);
 }
@@ -135,7 +138,8 @@ void AllocationMap::RetireTensors(Range range, StackId freed_at) {
   }
 }
 
-AllocationMap::Records::iterator AllocationMap::RetireBlock(Records::iterator block, StackId freed_at) {
+AllocationMap::Records::iterator AllocationMap::RetireBlock(Records::iterator block,
+                                                            StackId freed_at) {
   RetireTensors({block->first, block->second.end()}, freed_at);
   return Retire(blocks_, block, freed_at);
 }

@@ -23,9 +23,9 @@ struct Range {
 };
 
 struct Record : report::Allocation {
-  uint64_t padding = 0;        // Bytes after the end that nothing else can own.
+  uint64_t padding = 0;         // Bytes after the end that nothing else can own.
   const void* owner = nullptr;  // The context or module whose end frees it, if any.
-  bool pool = false;           // A block that holds tensors: only those are legal.
+  bool pool = false;            // A block that holds tensors: only those are legal.
   Epoch born = 0;
   Epoch died = UINT64_MAX;
 };

@@ -81,7 +81,8 @@ void RangeTree::Insert(uint64_t begin, uint64_t end) {
   const Path path = WritablePath(begin);
   abi::MapEntry entry{begin, end};
   size_t level = levels_ - 1;
-  uint32_t slot = path[level].slot + (nodes_[path[level].node][path[level].slot].begin < begin ? 1 : 0);
+  uint32_t slot =
+      path[level].slot + (nodes_[path[level].node][path[level].slot].begin < begin ? 1 : 0);
   while (states_[path[level].node].count == kFanout) {
     constexpr uint32_t kHalf = kFanout / 2;
     const uint32_t left = path[level].node;

@@ -71,8 +71,9 @@ Verdict Classify(const AllocationMap::View& map, const BadAccess& access) {
   if (const auto pool = map.PoolAt(access.address, access.epoch)) {
     return {Kind::kWildPointer, std::nullopt, std::nullopt, pool};
   }
-  Verdict verdict = BlameRoot(access, IsReadableOnHost(access.address) ? Kind::kHostPointer : Kind::kWildPointer,
-                              [](uint64_t /*root*/) { return Record{}; });
+  Verdict verdict =
+      BlameRoot(access, IsReadableOnHost(access.address) ? Kind::kHostPointer : Kind::kWildPointer,
+                [](uint64_t /*root*/) { return Record{}; });
   verdict.allocation.reset();
   return verdict;
 }

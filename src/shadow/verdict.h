@@ -13,9 +13,10 @@ namespace cushadow::shadow {
 struct BadAccess {
   uint64_t address = 0;
   bool misaligned = false;
-  std::span<const uint64_t> roots;  // Values that the address may derive from; not all are pointers.
-  bool certain = false;             // The address derives from a root that lay in an allocation.
-  Epoch epoch = 0;                  // Of the launch.
+  std::span<const uint64_t>
+      roots;             // Values that the address may derive from; not all are pointers.
+  bool certain = false;  // The address derives from a root that lay in an allocation.
+  Epoch epoch = 0;       // Of the launch.
 };
 
 struct Verdict {

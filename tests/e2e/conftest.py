@@ -17,6 +17,8 @@ PROGRAMS = ROOT / "tests/programs"
 CUSHADOW = BUILD / "bin/cushadow"
 LIBRARY = BUILD / "lib/libcushadow.so"
 
+PYTHON = os.environ.get("PYTHON", sys.executable)
+
 sys.path.insert(0, str(PROGRAMS))
 
 
@@ -25,7 +27,16 @@ def has_hopper():
     if not shutil.which("nvidia-smi"):
         return False
     query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-    return subprocess.run(query, capture_output=True, text=True, check=False).stdout.startswith("9.0")
+    return subprocess.run(query, capture_output=True, text=True, check=False).stdout.startswith(
+        "9.0"
+    )
+
+
+def needs(module):
+    """Marks tests whose programs import a framework."""
+    probe = f"import importlib.util as u; exit(not u.find_spec('{module}'))"
+    missing = subprocess.run([PYTHON, "-c", probe], check=False).returncode != 0
+    return pytest.mark.skipif(missing, reason=f"needs {module}")
 
 
 def pytest_runtest_setup(item):
@@ -76,16 +87,26 @@ class Runner:
             timeout=150,
             check=False,
         )
-        records = [json.loads(line) for line in self.log.read_bytes().splitlines()] if self.log.exists() else []
+        records = (
+            [json.loads(line) for line in self.log.read_bytes().splitlines()]
+            if self.log.exists()
+            else []
+        )
         assert all(record["schema"] == 1 and record["pid"] > 0 for record in records)
-        findings, summaries = ([r for r in records if r["type"] == kind] for kind in ("finding", "summary"))
+        findings, summaries = (
+            [r for r in records if r["type"] == kind] for kind in ("finding", "summary")
+        )
         return Result(done.returncode, done.stdout, done.stderr, findings, summaries)
 
     def checked(self, *command, options=(), **variables):
-        return self.native(CUSHADOW, "run", f"--json={self.log}", *options, "--", *command, **variables)
+        return self.native(
+            CUSHADOW, "run", f"--json={self.log}", *options, "--", *command, **variables
+        )
 
     def preloaded(self, *command, options=""):
-        return self.native(*command, LD_PRELOAD=str(LIBRARY), CUSHADOW_OPTIONS=f"json={self.log.name}:{options}")
+        return self.native(
+            *command, LD_PRELOAD=str(LIBRARY), CUSHADOW_OPTIONS=f"json={self.log.name}:{options}"
+        )
 
 
 @pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])

@@ -1,8 +1,6 @@
 """Going on after a finding, and owning up to what was not checked."""
 
-import sys
-
-from conftest import PROGRAMS
+from conftest import PROGRAMS, PYTHON
 
 SCRIPT = PROGRAMS / "behaviours.py"
 
@@ -12,7 +10,7 @@ def counts(result):
 
 
 def test_keep_going_skips_bad_accesses_and_reports_each_once(run):
-    result = run.checked(sys.executable, SCRIPT, "several_bugs", options=["--keep-going"])
+    result = run.checked(PYTHON, SCRIPT, "several_bugs", options=["--keep-going"])
     assert result.stdout == "[5, 0, 5, 0] [9, 9]\n"
     assert [finding["kernel"] for finding in result.findings] == ["gather", "shifted_base"]
     assert (result.status, result.summary["findings"], counts(result)) == (1, 2, (4, 4))
@@ -20,17 +18,19 @@ def test_keep_going_skips_bad_accesses_and_reports_each_once(run):
 
 def test_kernel_with_every_thread_wrong_gives_one_finding(run):
     blocks = 100_000 if run.is_gpu else 4
-    result = run.checked(sys.executable, SCRIPT, "every_thread_wrong", blocks, options=["--keep-going"])
+    result = run.checked(PYTHON, SCRIPT, "every_thread_wrong", blocks, options=["--keep-going"])
     assert (len(result.findings), result.summary["incomplete"]) == (1, False)
 
 
 def test_kernel_without_accesses_counts_as_checked(run):
-    assert counts(run.checked(sys.executable, SCRIPT, "no_access")) == (1, 1)
+    assert counts(run.checked(PYTHON, SCRIPT, "no_access")) == (1, 1)
 
 
 def test_unsupported_kernel_is_listed_with_its_reason(run):
-    result = run.checked(sys.executable, SCRIPT, "bulk_store")
-    assert result.summary["unchecked"] == [{"kernel": "bulk_store", "reason": "it uses TMA", "launches": 2}]
+    result = run.checked(PYTHON, SCRIPT, "bulk_store")
+    assert result.summary["unchecked"] == [
+        {"kernel": "bulk_store", "reason": "it uses TMA", "launches": 2}
+    ]
     assert "unchecked: 2 launches of bulk_store: it uses TMA" in result.stderr
     assert counts(result) == (1, 3)
     if run.is_gpu:  # The fake driver cannot run the kernel.
@@ -38,36 +38,40 @@ def test_unsupported_kernel_is_listed_with_its_reason(run):
 
 
 def test_replayed_kernels_count_as_unchecked(run):
-    result = run.checked(sys.executable, SCRIPT, "graph")
+    result = run.checked(PYTHON, SCRIPT, "graph")
     assert (result.stdout, counts(result)) == ("[7, 3, 4, 5]\n", (1, 7)), result
-    assert result.summary["unchecked"] == [{"kernel": "fill", "reason": "it ran in a CUDA graph", "launches": 6}]
+    assert result.summary["unchecked"] == [
+        {"kernel": "fill", "reason": "it ran in a CUDA graph", "launches": 6}
+    ]
 
 
 def test_program_gets_its_own_launch_error(run):
-    result = run.checked(sys.executable, SCRIPT, "refused_launch")
+    result = run.checked(PYTHON, SCRIPT, "refused_launch")
     assert (result.stdout, counts(result)) == ("cuLaunchKernel returned 1\n", (0, 0))
 
 
 def test_redzone_is_hidden(run):
-    assert run.checked(sys.executable, SCRIPT, "address_range").stdout == "1024\n"
+    assert run.checked(PYTHON, SCRIPT, "address_range").stdout == "1024\n"
 
 
 def test_threads_launch_at_once(run):
-    result = run.checked(sys.executable, SCRIPT, "threads")
+    result = run.checked(PYTHON, SCRIPT, "threads")
     assert result.stdout == f"{[(n, [n, n + 1, n + 2, 0]) for n in range(4)]}\n", result
     assert (result.status, counts(result)) == (0, (200, 200))
 
 
 def test_device_heap_is_unchecked_not_reported(gpu):
-    result = gpu.checked(sys.executable, SCRIPT, "heap")
+    result = gpu.checked(PYTHON, SCRIPT, "heap")
     assert (result.status, result.stdout, counts(result)) == (0, "[9]\n", (0, 1)), result
 
 
 def test_finding_arrives_without_a_synchronisation(gpu):
-    result = gpu.checked("timeout", 30, sys.executable, SCRIPT, "never_waits")
+    result = gpu.checked("timeout", 30, PYTHON, SCRIPT, "never_waits")
     assert (result.finding["kind"], result.summary["incomplete"]) == ("out-of-bounds", False)
 
 
 def test_kernel_that_waits_for_a_later_launch_does_not_hang(gpu):
-    result = gpu.checked("timeout", 30, sys.executable, SCRIPT, "waits_for_a_later_launch", CUDA_MODULE_LOADING="EAGER")
+    result = gpu.checked(
+        "timeout", 30, PYTHON, SCRIPT, "waits_for_a_later_launch", CUDA_MODULE_LOADING="EAGER"
+    )
     assert (result.status, result.stdout, counts(result)) == (0, "[2]\n", (2, 3)), result

@@ -1,14 +1,11 @@
 """Stock PyTorch on a GPU."""
 
-import importlib.util
-import sys
-
 import pytest
-from conftest import PROGRAMS, source_line
+from conftest import PROGRAMS, PYTHON, needs, source_line
 
 SCRIPT = PROGRAMS / "torch_programs.py"
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+pytestmark = needs("torch")
 
 
 def marker(stack):
@@ -26,38 +23,44 @@ def marker(stack):
     ids=["default", "expandable", "async", "uncached"],
 )
 def test_overrun_names_the_tensor_and_both_lines(gpu, setting):
-    result = gpu.checked(sys.executable, SCRIPT, "one_element_too_many", "bug", **setting)
+    result = gpu.checked(PYTHON, SCRIPT, "one_element_too_many", "bug", **setting)
     finding = result.finding
     assert (result.status, finding["kind"], finding["kernel"]) == (1, "out-of-bounds", "add_one")
     assert finding["allocation"]["size"] == 2002
-    assert (marker(finding["stack"]), marker(finding["allocation"]["stack"])) == ("CULPRIT", "ALLOCATED")
+    assert (marker(finding["stack"]), marker(finding["allocation"]["stack"])) == (
+        "CULPRIT",
+        "ALLOCATED",
+    )
     assert "0 bytes past the end of argument 1" in result.stderr
     assert "site-packages" not in result.stderr
 
 
 def test_plain_preload(gpu):
-    result = gpu.preloaded(sys.executable, SCRIPT, "one_element_too_many", "bug")
+    result = gpu.preloaded(PYTHON, SCRIPT, "one_element_too_many", "bug")
     assert (result.status, marker(result.finding["stack"])) == (1, "CULPRIT")
 
 
 def test_backward_launch_names_its_forward_line(gpu):
-    finding = gpu.checked(sys.executable, SCRIPT, "in_backward", "bug").finding
+    finding = gpu.checked(PYTHON, SCRIPT, "in_backward", "bug").finding
     assert (marker(finding["stack"]), marker(finding["forward_stack"])) == ("CULPRIT", "FORWARD")
 
 
 def test_free_inside_the_pool(gpu):
-    finding = gpu.checked(sys.executable, SCRIPT, "freed_inside_the_pool", "bug").finding
-    assert (finding["kind"], marker(finding["allocation"]["free_stack"])) == ("use-after-free", "FREED")
+    finding = gpu.checked(PYTHON, SCRIPT, "freed_inside_the_pool", "bug").finding
+    assert (finding["kind"], marker(finding["allocation"]["free_stack"])) == (
+        "use-after-free",
+        "FREED",
+    )
 
 
 def test_finding_in_a_forked_worker(gpu):
-    result = gpu.checked(sys.executable, SCRIPT, "worker_that_leaves", "bug")
+    result = gpu.checked(PYTHON, SCRIPT, "worker_that_leaves", "bug")
     assert (result.status, result.finding["kind"]) == (1, "out-of-bounds")
 
 
 @pytest.mark.parametrize("name", ["in_backward", "out_of_memory", "odd_shapes"])
 def test_correct_program_is_silent_and_exact(gpu, name):
-    native = gpu.native(sys.executable, SCRIPT, name, "fixed")
-    result = gpu.checked(sys.executable, SCRIPT, name, "fixed")
+    native = gpu.native(PYTHON, SCRIPT, name, "fixed")
+    result = gpu.checked(PYTHON, SCRIPT, name, "fixed")
     assert (result.status, result.findings, result.stdout) == (0, [], native.stdout), result
     assert result.summary["checked_launches"] == result.summary["launches"] > 0

@@ -16,7 +16,11 @@ def functions(stack):
 def test_overrun_names_the_functions(gpu, program, way, mode):
     result = getattr(gpu, way)(BUILD / "tests" / program, mode)
     finding = result.finding
-    assert (result.status, finding["kind"], finding["kernel"]) == (1, "out-of-bounds", "Scale(float*, int)")
+    assert (result.status, finding["kind"], finding["kernel"]) == (
+        1,
+        "out-of-bounds",
+        "Scale(float*, int)",
+    )
     assert finding["allocation"]["size"] == 4000
     assert "ScaleBuffer" in functions(finding["stack"]) and "ScaleBuffer" in result.stderr
     assert "MakeBuffer" in functions(finding["allocation"]["stack"])

@@ -1,9 +1,7 @@
 """Every scenario's bug is found at its line, and its fixed form computes what it does natively."""
 
-import sys
-
 import pytest
-from conftest import PROGRAMS, source_line
+from conftest import PROGRAMS, PYTHON, source_line
 from scenarios import SCENARIOS
 
 SCRIPT = PROGRAMS / "scenarios.py"
@@ -32,8 +30,10 @@ def facts(finding):
 
 
 def test_bug_is_found(run, name):
-    result = run.checked(sys.executable, SCRIPT, name, "bug")
-    expected = {key: value for key, value in SCENARIOS[name].items() if key not in ("run", "needs_gpu")}
+    result = run.checked(PYTHON, SCRIPT, name, "bug")
+    expected = {
+        key: value for key, value in SCENARIOS[name].items() if key not in ("run", "needs_gpu")
+    }
     found = facts(result.finding)
     assert {key: found.get(key) for key in expected} == expected, result
     assert source_line(result.finding["stack"], SCRIPT).endswith("# CULPRIT")
@@ -42,9 +42,9 @@ def test_bug_is_found(run, name):
 
 
 def test_fix_is_silent_and_exact(run, name):
-    native = run.native(sys.executable, SCRIPT, name, "fixed")
+    native = run.native(PYTHON, SCRIPT, name, "fixed")
     assert native.status == 0, native
     for options in PATHS.values():
-        result = run.checked(sys.executable, SCRIPT, name, "fixed", options=options)
+        result = run.checked(PYTHON, SCRIPT, name, "fixed", options=options)
         assert (result.status, result.findings, result.stdout) == (0, [], native.stdout), result
         assert result.summary["checked_launches"] == result.summary["launches"] > 0, result

@@ -10,7 +10,8 @@ namespace cushadow::fake {
 using namespace sass;  // NOLINT(google-build-using-namespace)
 
 const char* Lane::Constant(int bank, int64_t offset, int bytes) const {
-  const std::string_view data = bank == 0 ? around_.grid.parameter_bank : around_.grid.other_banks[bank];
+  const std::string_view data =
+      bank == 0 ? around_.grid.parameter_bank : around_.grid.other_banks[bank];
   if (!Fits(data, offset, bytes)) throw Fault("a constant is outside its bank");
   return data.data() + offset;
 }
@@ -22,7 +23,8 @@ std::byte* Lane::Shared(uint64_t offset, int bytes) const {
 
 std::byte* Lane::Local(uint64_t offset, int bytes) const {
   const uint64_t bottom = kStackTop - thread_.stack.size();
-  if (offset < bottom || offset + bytes > kStackTop) throw Fault("a local address is outside the stack");
+  if (offset < bottom || offset + bytes > kStackTop)
+    throw Fault("a local address is outside the stack");
   return &thread_.stack[offset - bottom];
 }
 
@@ -30,15 +32,18 @@ std::byte* Lane::Global(uint64_t address, int bytes, bool generic) const {
   const auto offset = static_cast<uint32_t>(address);
   if (generic && address - offset == kSharedWindow) return Shared(offset, bytes);
   if (generic && address - offset == kLocalWindow) return Local(offset, bytes);
-  if (address - offset == kParameterWindow) return reinterpret_cast<std::byte*>(&around_.grid.parameter_bank.at(offset));
+  if (address - offset == kParameterWindow)
+    return reinterpret_cast<std::byte*>(&around_.grid.parameter_bank.at(offset));
   std::byte* host = around_.memory.Translate(address, bytes);
   if (host == nullptr) throw Fault("a global address is not mapped");
   return host;
 }
 
 uint64_t Lane::NarrowAddress(Field uniform) const {
-  const uint32_t extra = instruction_.Has(field::kHasUReg) ? Register(Id(UReg{instruction_.Int(uniform)})) : 0;
-  return static_cast<uint32_t>(Register(instruction_.Int(field::kSourceA)) + extra + instruction_.Signed(field::kAddressOffset));
+  const uint32_t extra =
+      instruction_.Has(field::kHasUReg) ? Register(Id(UReg{instruction_.Int(uniform)})) : 0;
+  return static_cast<uint32_t>(Register(instruction_.Int(field::kSourceA)) + extra +
+                               instruction_.Signed(field::kAddressOffset));
 }
 
 void Lane::Load(const void* from, int bytes) {
@@ -63,9 +68,13 @@ void Lane::AccessGlobal() {
   const int unread = access.zero_fill ? static_cast<int>(address % access.bytes) : 0;
   if (instruction_.op() == Op::kLdgsts) {
     constexpr Field kSharedOffset{44, 20};
-    std::byte* to = Shared(Register(instruction_.Int(field::kDest)) + instruction_.Signed(kSharedOffset), access.bytes);
+    std::byte* to =
+        Shared(Register(instruction_.Int(field::kDest)) + instruction_.Signed(kSharedOffset),
+               access.bytes);
     std::memset(to, 0, access.bytes);
-    if (Predicate(field::kPredIn)) std::memcpy(to, Global(address - unread, access.bytes - unread, false), access.bytes - unread);
+    if (Predicate(field::kPredIn))
+      std::memcpy(to, Global(address - unread, access.bytes - unread, false),
+                  access.bytes - unread);
     return;
   }
   if (address % access.bytes != 0) throw Fault("an address is misaligned");
@@ -76,7 +85,8 @@ void Lane::AccessGlobal() {
   constexpr int kAdd = 0;
   constexpr int kExchange = 8;
   const int operation = instruction_.Int(field::kAtomicOperation);
-  if (access.bytes != 4 || (operation != kAdd && operation != kExchange)) throw Fault("cannot run this atomic");
+  if (access.bytes != 4 || (operation != kAdd && operation != kExchange))
+    throw Fault("cannot run this atomic");
   auto& word = *reinterpret_cast<uint32_t*>(at);
   const uint32_t old = word;
   const uint32_t operand = Register(instruction_.Int(field::kSourceB));
@@ -108,11 +118,15 @@ bool Lane::Access() {
       SetPredicate(field::kPredOut, window != kSharedWindow && window != kLocalWindow);
       break;
     }
-    case kLd: case kLdg: case kSt: case kStg: case kLdgsts: case kAtomg: case kAtomgCas: case kRedg:
-      AccessGlobal();
-      break;
-    default:
-      return false;
+    case kLd:
+    case kLdg:
+    case kSt:
+    case kStg:
+    case kLdgsts:
+    case kAtomg:
+    case kAtomgCas:
+    case kRedg: AccessGlobal(); break;
+    default: return false;
   }
   return true;
 }

@@ -30,24 +30,25 @@ CUresult Copy(uint64_t to, uint64_t from, size_t bytes) {
 
 }  // namespace
 
-CUresult cuMemAddressReserve(CUdeviceptr* out, size_t bytes, size_t /*alignment*/, CUdeviceptr /*hint*/,
-                             unsigned long long /*flags*/) {
+CUresult cuMemAddressReserve(CUdeviceptr* out, size_t bytes, size_t /*alignment*/,
+                             CUdeviceptr /*hint*/, unsigned long long /*flags*/) {
   *out = Locked()->memory.Reserve(bytes);
   return *out != 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes, const CUmemAllocationProp* /*properties*/,
-                     unsigned long long /*flags*/) {
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
+                     const CUmemAllocationProp* /*properties*/, unsigned long long /*flags*/) {
   *handle = bytes;
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t /*offset*/, CUmemGenericAllocationHandle /*handle*/,
-                  unsigned long long /*flags*/) {
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t /*offset*/,
+                  CUmemGenericAllocationHandle /*handle*/, unsigned long long /*flags*/) {
   return Locked()->memory.Map(address, bytes) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuMemSetAccess(CUdeviceptr /*address*/, size_t /*bytes*/, const CUmemAccessDesc* /*rights*/, size_t /*count*/) {
+CUresult cuMemSetAccess(CUdeviceptr /*address*/, size_t /*bytes*/,
+                        const CUmemAccessDesc* /*rights*/, size_t /*count*/) {
   return CUDA_SUCCESS;
 }
 
@@ -59,13 +60,18 @@ CUresult cuMemAlloc(CUdeviceptr* out, size_t bytes) {
   return result == CUDA_SUCCESS ? cuMemMap(*out, bytes, 0, 0, 0) : result;
 }
 
-CUresult cuMemAllocPitch(CUdeviceptr* out, size_t* pitch, size_t width, size_t rows, unsigned /*element*/) {
+CUresult cuMemAllocPitch(CUdeviceptr* out, size_t* pitch, size_t width, size_t rows,
+                         unsigned /*element*/) {
   *pitch = cushadow::sass::RoundUp(width, 512);
   return cuMemAlloc(out, *pitch * rows);
 }
 
-CUresult cuMemAllocManaged(CUdeviceptr* out, size_t bytes, unsigned /*flags*/) { return cuMemAlloc(out, bytes); }
-CUresult cuMemAllocAsync(CUdeviceptr* out, size_t bytes, CUstream /*stream*/) { return cuMemAlloc(out, bytes); }
+CUresult cuMemAllocManaged(CUdeviceptr* out, size_t bytes, unsigned /*flags*/) {
+  return cuMemAlloc(out, bytes);
+}
+CUresult cuMemAllocAsync(CUdeviceptr* out, size_t bytes, CUstream /*stream*/) {
+  return cuMemAlloc(out, bytes);
+}
 CUresult cuMemFree(CUdeviceptr address) { return Unmap(address); }
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream /*stream*/) { return Unmap(address); }
 
@@ -77,8 +83,9 @@ CUresult cuMemGetAddressRange(CUdeviceptr* begin, size_t* bytes, CUdeviceptr add
 }
 
 CUresult cuMemHostRegister(void* host, size_t bytes, unsigned /*flags*/) {
-  return Locked()->memory.Map(reinterpret_cast<uint64_t>(host), bytes, host) ? CUDA_SUCCESS
-                                                                             : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+  return Locked()->memory.Map(reinterpret_cast<uint64_t>(host), bytes, host)
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
 }
 
 CUresult cuMemHostUnregister(void* host) { return Unmap(reinterpret_cast<uint64_t>(host)); }
@@ -96,10 +103,16 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr* out, void* host, unsigned /*flag
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) { return Copy(to, reinterpret_cast<uint64_t>(from), bytes); }
-CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) { return Copy(reinterpret_cast<uint64_t>(to), from, bytes); }
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
+  return Copy(to, reinterpret_cast<uint64_t>(from), bytes);
+}
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  return Copy(reinterpret_cast<uint64_t>(to), from, bytes);
+}
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) { return Copy(to, from, bytes); }
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) { return Copy(to, from, bytes); }
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  return Copy(to, from, bytes);
+}
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream /*stream*/) {
   return cuMemcpyHtoD(to, std::string(bytes, static_cast<char>(value)).data(), bytes);

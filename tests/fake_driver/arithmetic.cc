@@ -16,7 +16,8 @@ constexpr Field kShiftWraps{75, 1};
 uint32_t Lookup(int table, uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result = 0;
   for (int row = 0; row < 8; ++row) {
-    if ((table >> row & 1) != 0) result |= ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) & ((row & 1) != 0 ? c : ~c);
+    if ((table >> row & 1) != 0)
+      result |= ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) & ((row & 1) != 0 ? c : ~c);
   }
   return result;
 }
@@ -28,10 +29,14 @@ int64_t Extend(uint64_t value, bool is_signed) {
 }  // namespace
 
 Lane::Lane(const Surroundings& around, Thread& thread, const Instruction& instruction)
-    : around_(around), thread_(thread), instruction_(instruction), uniform_(Describe(instruction)->Is(trait::kUniform)) {}
+    : around_(around),
+      thread_(thread),
+      instruction_(instruction),
+      uniform_(Describe(instruction)->Is(trait::kUniform)) {}
 
 uint32_t& Lane::Register(int id) const {
-  if (id < Id(kRZ) && id >= around_.grid.registers - 2) throw Fault("a register is beyond the kernel's count");
+  if (id < Id(kRZ) && id >= around_.grid.registers - 2)
+    throw Fault("a register is beyond the kernel's count");
   const bool uniform = (id >= kFirstUReg && id < kFirstPred) || id >= kFirstUPred;
   return uniform ? around_.uniform[id] : thread_.registers[id];
 }
@@ -48,15 +53,18 @@ void Lane::SetPredicate(Field at, bool value) {
 
 void Lane::SetResult(uint64_t value, int words) {
   const bool uniform = Describe(instruction_)->Is(trait::kUniform | trait::kUniformDest);
-  const int id = uniform ? Id(UReg{instruction_.Int(field::kUDest)}) : instruction_.Int(field::kDest);
+  const int id =
+      uniform ? Id(UReg{instruction_.Int(field::kUDest)}) : instruction_.Int(field::kDest);
   if (id == Id(kRZ) || id == Id(kURZ)) return;
   for (int word = 0; word < words; ++word) Register(id + word) = value >> 32 * word;
 }
 
 uint64_t Lane::Value(const Operand& operand, int words) const {
-  if (operand.kind == Operand::Kind::kRegister) return words == 2 ? Pair(operand.id) : Register(operand.id);
+  if (operand.kind == Operand::Kind::kRegister)
+    return words == 2 ? Pair(operand.id) : Register(operand.id);
   uint64_t value = words == 2 ? operand.value : static_cast<uint32_t>(operand.value);
-  if (operand.kind == Operand::Kind::kConstant) std::memcpy(&value, Constant(operand.bank, operand.value, 4 * words), 4UL * words);
+  if (operand.kind == Operand::Kind::kConstant)
+    std::memcpy(&value, Constant(operand.bank, operand.value, 4 * words), 4UL * words);
   return value;
 }
 
@@ -64,10 +72,13 @@ uint64_t Lane::Value(const Operand& operand, int words) const {
 uint64_t Lane::Addend(const Operand& operand, int words) const {
   const uint64_t value = Value(operand, words);
   if (!operand.negated) return value;
-  return (words == 2 ? ~value : static_cast<uint32_t>(~value)) + (instruction_.Has(field::kCarryIn) ? 0UL : 1UL);
+  return (words == 2 ? ~value : static_cast<uint32_t>(~value)) +
+         (instruction_.Has(field::kCarryIn) ? 0UL : 1UL);
 }
 
-uint64_t Lane::Carry(Field at) const { return instruction_.Has(field::kCarryIn) && Predicate(at) ? 1 : 0; }
+uint64_t Lane::Carry(Field at) const {
+  return instruction_.Has(field::kCarryIn) && Predicate(at) ? 1 : 0;
+}
 
 uint32_t Lane::Special() const {
   switch (static_cast<SpecialRegister>(instruction_.Get(field::kSpecialRegister))) {
@@ -82,7 +93,8 @@ uint32_t Lane::Special() const {
 
 void Lane::Multiply(const std::array<Operand, 3>& operands, int words) {
   const bool is_signed = instruction_.Has(field::kSigned);
-  const uint64_t product = static_cast<uint64_t>(Extend(Value(operands[0]), is_signed)) * Extend(Value(operands[1]), is_signed);
+  const uint64_t product = static_cast<uint64_t>(Extend(Value(operands[0]), is_signed)) *
+                           Extend(Value(operands[1]), is_signed);
   const uint64_t sum = product + Addend(operands[2], words) + Carry(field::kPredIn);
   if (words == 2) SetPredicate(field::kPredOut, sum < product);
   if (instruction_.op() == Op::kImadHi) return SetResult(sum >> 32);
@@ -93,8 +105,12 @@ void Lane::Compare(uint32_t a, uint32_t b) {
   const bool is_signed = instruction_.Has(field::kSigned);
   const int64_t difference = Extend(a, is_signed) - Extend(b, is_signed);
   // The comparison's three bits stand for less, equal and greater.
-  bool result = (instruction_.Get(field::kCompare) >> (difference < 0 ? 0 : difference == 0 ? 1 : 2) & 1) != 0;
-  if (difference == 0 && instruction_.Has(field::kCompareExtended)) result = Predicate(field::kPredIn3);
+  bool result = (instruction_.Get(field::kCompare) >> (difference < 0    ? 0
+                                                       : difference == 0 ? 1
+                                                                         : 2) &
+                 1) != 0;
+  if (difference == 0 && instruction_.Has(field::kCompareExtended))
+    result = Predicate(field::kPredIn3);
   const bool with = Predicate(field::kPredIn);
   const std::array combined = {result && with, result || with, result != with};
   SetPredicate(field::kPredOut, combined.at(instruction_.Get(field::kCompareCombine)));
@@ -106,7 +122,8 @@ uint32_t Lane::Shift(uint32_t low, uint32_t count, uint32_t high) const {
   count = instruction_.Has(kShiftWraps) ? count % width : std::min(count, width);
   const uint64_t both = uint64_t{high} << 32 | low;
   const __int128 wide = type % 2 == 0 ? __int128{static_cast<int64_t>(both)} : __int128{both};
-  const auto shifted = static_cast<uint64_t>(instruction_.Has(field::kShiftRight) ? wide >> count : wide << count);
+  const auto shifted =
+      static_cast<uint64_t>(instruction_.Has(field::kShiftRight) ? wide >> count : wide << count);
   return instruction_.Has(field::kHighHalf) ? shifted >> 32 : shifted;
 }
 
@@ -114,13 +131,15 @@ uint32_t Lane::ScaledTerm(const std::array<Operand, 3>& operands) const {
   const uint64_t low = Value(operands[0]);
   const int shift = instruction_.Int(field::kLeaShift);
   if (!instruction_.Has(field::kHighHalf)) return low << shift;
-  const uint64_t both = instruction_.Has(field::kSigned) ? Extend(low, true) : Value(operands[2]) << 32 | low;
+  const uint64_t both =
+      instruction_.Has(field::kSigned) ? Extend(low, true) : Value(operands[2]) << 32 | low;
   return both << shift >> 32;
 }
 
 bool Lane::Compute() {
   const std::string_view full_name = Describe(instruction_)->name;
-  const std::string_view name = uniform_ && full_name.starts_with('U') ? full_name.substr(1) : full_name;
+  const std::string_view name =
+      uniform_ && full_name.starts_with('U') ? full_name.substr(1) : full_name;
   const std::array<Operand, 3> operands = OperandsOf(instruction_);
   const auto value = [&](int index) { return static_cast<uint32_t>(Value(operands[index])); };
   const auto add = [&](uint64_t sum) {
@@ -133,30 +152,37 @@ bool Lane::Compute() {
   } else if (name == "SEL") {
     SetResult(value(Predicate(field::kPredIn) ? 0 : 1));
   } else if (name == "IADD3") {
-    add(Addend(operands[0]) + Addend(operands[1]) + Addend(operands[2]) + Carry(field::kPredIn) + Carry(field::kPredIn2));
+    add(Addend(operands[0]) + Addend(operands[1]) + Addend(operands[2]) + Carry(field::kPredIn) +
+        Carry(field::kPredIn2));
   } else if (name == "VIADD") {
     SetResult(operands[1].negated ? value(0) - value(1) : value(0) + value(1));
   } else if (name == "LEA") {
-    const Operand scaled{Operand::Kind::kImmediate, 0, ScaledTerm(operands), 0, operands[0].negated};
+    const Operand scaled{Operand::Kind::kImmediate, 0, ScaledTerm(operands), 0,
+                         operands[0].negated};
     add(Addend(scaled) + Addend(operands[1]) + Carry(field::kPredIn));
   } else if (name == "IMAD") {
     Multiply(operands, Describe(instruction_)->widths[3]);
   } else if (name == "LOP3") {
-    const uint32_t result = Lookup(instruction_.Int(field::kLookupTable), value(0), value(1), value(2));
+    const uint32_t result =
+        Lookup(instruction_.Int(field::kLookupTable), value(0), value(1), value(2));
     SetPredicate(field::kPredOut, result != 0 || Predicate(field::kPredIn));
     SetResult(result);
   } else if (name == "PLOP3") {
     const int table = instruction_.Int({72, 5}) << 3 | instruction_.Int({64, 3});
     const auto bit = [&](Field at) { return Predicate(at) ? 1U : 0U; };
-    SetPredicate(field::kPredOut, (Lookup(table, bit(field::kPredIn), bit(field::kPredIn2), bit(field::kPredIn3)) & 1) != 0);
+    SetPredicate(
+        field::kPredOut,
+        (Lookup(table, bit(field::kPredIn), bit(field::kPredIn2), bit(field::kPredIn3)) & 1) != 0);
   } else if (name == "SHF") {
     SetResult(Shift(value(0), value(1), value(2)));
   } else if (name == "ISETP") {
     Compare(value(0), value(1));
   } else if (name == "VIMNMX") {
     const bool is_signed = instruction_.Has(kMinMaxSigned);
-    const auto [least, most] = std::minmax({Extend(value(0), is_signed), Extend(value(1), is_signed)});
-    SetResult(std::max(Predicate(field::kPredIn) ? least : most, instruction_.Has(kRelu) ? 0 : INT64_MIN));
+    const auto [least, most] =
+        std::minmax({Extend(value(0), is_signed), Extend(value(1), is_signed)});
+    SetResult(std::max(Predicate(field::kPredIn) ? least : most,
+                       instruction_.Has(kRelu) ? 0 : INT64_MIN));
   } else if (name == "HFMA2" && operands[0].kind == Operand::Kind::kZero) {
     SetResult(value(2));
   } else if (name == "S2R" || name == "S2UR" || name == "CS2R") {

@@ -31,7 +31,8 @@ CUresult Locked::Synchronize() const {
     try {
       if (state_.fault == CUDA_SUCCESS) Execute(state_.queue.front().grid, state_.memory);
     } catch (const std::exception& error) {
-      std::cerr << "fake driver: " << state_.queue.front().function->name << ": " << error.what() << "\n";
+      std::cerr << "fake driver: " << state_.queue.front().function->name << ": " << error.what()
+                << "\n";
       state_.fault = CUDA_ERROR_ILLEGAL_ADDRESS;
     }
   }
@@ -53,9 +54,11 @@ CUresult cuGetErrorName(CUresult /*error*/, const char** name) {
 // Goes past a preloaded dlsym, as the real driver's own table does.
 CUresult cuGetProcAddress(const char* name, void** out, int /*version*/, cuuint64_t flags,
                           CUdriverProcAddressQueryResult* /*status*/) {
-  const auto look_up = reinterpret_cast<decltype(&dlsym)>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
+  const auto look_up =
+      reinterpret_cast<decltype(&dlsym)>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
   void* self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  for (const char* suffix : {flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? "_ptsz" : "_v2", "_v2", ""}) {
+  for (const char* suffix :
+       {flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM ? "_ptsz" : "_v2", "_v2", ""}) {
     *out = look_up(self, (std::string(name) + suffix).c_str());
     if (*out != nullptr) return CUDA_SUCCESS;
   }
@@ -111,7 +114,9 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 
 CUresult cuCtxGetDevice(CUdevice* device) {
   *device = 0;
-  return stack.contexts[stack.top] != nullptr && Locked()->context_references > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+  return stack.contexts[stack.top] != nullptr && Locked()->context_references > 0
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuCtxSynchronize() { return Locked().Synchronize(); }

@@ -25,13 +25,17 @@ std::string_view SectionData(const sass::Cubin& cubin, const std::string& name) 
 
 void FillParameters(const CUfunc_st& function, void** arguments, void** extra, std::string& bank) {
   if (extra != nullptr) {
-    bank.replace(kParameterBase, *static_cast<size_t*>(extra[3]), static_cast<char*>(extra[1]), *static_cast<size_t*>(extra[3]));
+    bank.replace(kParameterBase, *static_cast<size_t*>(extra[3]), static_cast<char*>(extra[1]),
+                 *static_cast<size_t*>(extra[3]));
     return;
   }
-  for (const auto& attribute : sass::ParseAttributes(SectionData(*function.module->cubin, ".nv.info." + function.name))) {
-    if (attribute.id != AttributeId::kKparamInfo && attribute.id != AttributeId::kKparamInfoV2) continue;
+  for (const auto& attribute :
+       sass::ParseAttributes(SectionData(*function.module->cubin, ".nv.info." + function.name))) {
+    if (attribute.id != AttributeId::kKparamInfo && attribute.id != AttributeId::kKparamInfoV2)
+      continue;
     const uint32_t bytes = attribute.Word(2) >> (attribute.id == AttributeId::kKparamInfo ? 18 : 0);
-    bank.replace(kParameterBase + (attribute.Word(1) >> 16), bytes, static_cast<char*>(arguments[attribute.Word(1) & 0xffff]), bytes);
+    bank.replace(kParameterBase + (attribute.Word(1) >> 16), bytes,
+                 static_cast<char*>(arguments[attribute.Word(1) & 0xffff]), bytes);
   }
 }
 
@@ -44,12 +48,14 @@ Grid Describe(const CUfunc_st& function, const Memory& memory) {
     for (const int bank : {2, 3, 4}) {
       const std::string name = ".nv.constant" + std::to_string(bank);
       if (section.name != name && section.name != name + "." + function.name) continue;
-      grid.other_banks[bank] = {reinterpret_cast<char*>(memory.Translate(address, 1)), section.data.size()};
+      grid.other_banks[bank] = {reinterpret_cast<char*>(memory.Translate(address, 1)),
+                                section.data.size()};
     }
   }
   for (const auto& attribute : cubin.module_attributes()) {
     if (attribute.Word(0) != cubin.FindKernel(function.name)) continue;
-    if (attribute.id == AttributeId::kRegcount) grid.registers = static_cast<int>(attribute.Word(1));
+    if (attribute.id == AttributeId::kRegcount)
+      grid.registers = static_cast<int>(attribute.Word(1));
     if (attribute.id == AttributeId::kMinStackSize) grid.stack_bytes = attribute.Word(1);
   }
   return grid;
@@ -61,12 +67,14 @@ Grid Describe(const CUfunc_st& function, const Memory& memory) {
 using cushadow::fake::Locked;
 using cushadow::fake::QueuedLaunch;
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned /*grid_y*/, unsigned /*grid_z*/, unsigned threads,
-                        unsigned /*block_y*/, unsigned /*block_z*/, unsigned shared_bytes, CUstream /*stream*/,
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned /*grid_y*/,
+                        unsigned /*grid_z*/, unsigned threads, unsigned /*block_y*/,
+                        unsigned /*block_z*/, unsigned shared_bytes, CUstream /*stream*/,
                         void** arguments, void** extra) {
   const Locked state;
   const unsigned allowed = function->attributes[CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES];
-  if (threads > cushadow::fake::kMaxThreads || shared_bytes > std::max(allowed, cushadow::fake::kDefaultSharedBytes)) {
+  if (threads > cushadow::fake::kMaxThreads ||
+      shared_bytes > std::max(allowed, cushadow::fake::kDefaultSharedBytes)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   QueuedLaunch launch{function, cushadow::fake::Describe(*function, state->memory)};
@@ -84,15 +92,18 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned /*grid_y*
 // NOLINTNEXTLINE(readability-identifier-naming): the driver's name.
 extern "C" [[gnu::alias("cuLaunchKernel")]] decltype(cuLaunchKernel) cuLaunchKernel_ptsz;
 
-CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
-                                   unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                                   CUstream stream, void** arguments) {
-  return cuLaunchKernel(function, blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, arguments, nullptr);
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned blocks, unsigned grid_y,
+                                   unsigned grid_z, unsigned threads, unsigned block_y,
+                                   unsigned block_z, unsigned shared_bytes, CUstream stream,
+                                   void** arguments) {
+  return cuLaunchKernel(function, blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes,
+                        stream, arguments, nullptr);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** extra) {
-  return cuLaunchKernel(function, config->gridDimX, 1, 1, config->blockDimX, 1, 1, config->sharedMemBytes,
-                        config->hStream, arguments, extra);
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                          void** extra) {
+  return cuLaunchKernel(function, config->gridDimX, 1, 1, config->blockDimX, 1, 1,
+                        config->sharedMemBytes, config->hStream, arguments, extra);
 }
 
 CUresult cuStreamBeginCapture(CUstream /*stream*/, CUstreamCaptureMode /*mode*/) {
@@ -101,19 +112,22 @@ CUresult cuStreamBeginCapture(CUstream /*stream*/, CUstreamCaptureMode /*mode*/)
 }
 
 CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status) {
-  *status = Locked()->capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  *status = Locked()->capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                         : CU_STREAM_CAPTURE_STATUS_NONE;
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream /*stream*/, CUgraph* graph) {
-  const std::unique_ptr<std::vector<QueuedLaunch>> captured(std::exchange(Locked()->capture, nullptr));
+  const std::unique_ptr<std::vector<QueuedLaunch>> captured(
+      std::exchange(Locked()->capture, nullptr));
   *graph = new CUgraph_st{*captured};
   return CUDA_SUCCESS;
 }
 
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
   *count = graph->launches.size();
-  for (size_t i = 0; nodes != nullptr && i < *count; ++i) nodes[i] = reinterpret_cast<CUgraphNode>(&graph->launches[i]);
+  for (size_t i = 0; nodes != nullptr && i < *count; ++i)
+    nodes[i] = reinterpret_cast<CUgraphNode>(&graph->launches[i]);
   return CUDA_SUCCESS;
 }
 
@@ -134,6 +148,7 @@ CUresult cuGraphInstantiate(CUgraphExec* out, CUgraph graph, unsigned long long 
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream /*stream*/) {
   const Locked state;
-  std::ranges::copy(reinterpret_cast<CUgraph>(executable)->launches, std::back_inserter(state->queue));
+  std::ranges::copy(reinterpret_cast<CUgraph>(executable)->launches,
+                    std::back_inserter(state->queue));
   return state->fault;
 }

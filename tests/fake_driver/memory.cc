@@ -18,7 +18,9 @@ void* Pages(uint64_t bytes, int protection) {
 }  // namespace
 
 Memory::Memory()
-    : base_(sass::RoundUp(reinterpret_cast<uint64_t>(Pages(3 * kBoundary, PROT_NONE)) + kCapacity, kBoundary) - kGranule),
+    : base_(sass::RoundUp(reinterpret_cast<uint64_t>(Pages(3 * kBoundary, PROT_NONE)) + kCapacity,
+                          kBoundary) -
+            kGranule),
       backing_(static_cast<std::byte*>(Pages(kCapacity, PROT_READ | PROT_WRITE))) {}
 
 uint64_t Memory::Reserve(uint64_t bytes) {

@@ -16,10 +16,12 @@ void PlaceSections(CUmod_st& module) {
   const Cubin& cubin = *module.cubin;
   for (uint32_t index = 0; index < cubin.sections().size(); ++index) {
     const Cubin::Section& section = cubin.sections()[index];
-    const bool wanted = section.name.starts_with(".nv.global") || section.name.starts_with(".nv.constant");
+    const bool wanted =
+        section.name.starts_with(".nv.global") || section.name.starts_with(".nv.constant");
     CUdeviceptr address = 0;
     if (!wanted || cuMemAlloc(&address, section.header.sh_size) != CUDA_SUCCESS) continue;
-    section.data.copy(reinterpret_cast<char*>(state->memory.Translate(address, 1)), section.data.size());
+    section.data.copy(reinterpret_cast<char*>(state->memory.Translate(address, 1)),
+                      section.data.size());
     module.section_addresses[index] = address;
   }
   for (const auto& [index, address] : module.section_addresses) {
@@ -28,7 +30,8 @@ void PlaceSections(CUmod_st& module) {
       const auto home = module.section_addresses.find(symbol.st_shndx);
       if (home == module.section_addresses.end()) continue;
       const uint64_t value = home->second + symbol.st_value + relocation.addend;
-      std::memcpy(state->memory.Translate(address + relocation.offset, sizeof value), &value, sizeof value);
+      std::memcpy(state->memory.Translate(address + relocation.offset, sizeof value), &value,
+                  sizeof value);
     }
   }
 }
@@ -46,7 +49,9 @@ CUresult cuModuleLoadData(CUmodule* out, const void* image) {
   return CUDA_ERROR_NO_BINARY_FOR_GPU;
 }
 
-CUresult cuModuleLoadFatBinary(CUmodule* out, const void* image) { return cuModuleLoadData(out, image); }
+CUresult cuModuleLoadFatBinary(CUmodule* out, const void* image) {
+  return cuModuleLoadData(out, image);
+}
 
 CUresult cuModuleLoad(CUmodule* out, const char* path) {
   const auto image = cushadow::ReadFile(path);
@@ -72,25 +77,31 @@ CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* bytes, CUmodule module,
   for (const uint32_t index : module->cubin->Variables()) {
     const Cubin::Symbol& symbol = module->cubin->symbols()[index];
     if (symbol.name != name) continue;
-    if (address != nullptr) *address = module->section_addresses.at(symbol.entry.st_shndx) + symbol.entry.st_value;
+    if (address != nullptr)
+      *address = module->section_addresses.at(symbol.entry.st_shndx) + symbol.entry.st_value;
     if (bytes != nullptr) *bytes = symbol.entry.st_size;
     return CUDA_SUCCESS;
   }
   return CUDA_ERROR_NOT_FOUND;
 }
 
-CUresult cuLibraryLoadData(CUlibrary* out, const void* image, CUjit_option* /*jit_options*/, void** /*jit_values*/,
-                           unsigned /*jit_count*/, CUlibraryOption* /*options*/, void** /*values*/, unsigned /*count*/) {
+CUresult cuLibraryLoadData(CUlibrary* out, const void* image, CUjit_option* /*jit_options*/,
+                           void** /*jit_values*/, unsigned /*jit_count*/,
+                           CUlibraryOption* /*options*/, void** /*values*/, unsigned /*count*/) {
   return cuModuleLoadData(reinterpret_cast<CUmodule*>(out), image);
 }
 
-CUresult cuLibraryUnload(CUlibrary library) { return cuModuleUnload(reinterpret_cast<CUmodule>(library)); }
-
-CUresult cuLibraryGetKernel(CUkernel* out, CUlibrary library, const char* name) {
-  return cuModuleGetFunction(reinterpret_cast<CUfunction*>(out), reinterpret_cast<CUmodule>(library), name);
+CUresult cuLibraryUnload(CUlibrary library) {
+  return cuModuleUnload(reinterpret_cast<CUmodule>(library));
 }
 
-CUresult cuLibraryGetGlobal(CUdeviceptr* address, size_t* bytes, CUlibrary library, const char* name) {
+CUresult cuLibraryGetKernel(CUkernel* out, CUlibrary library, const char* name) {
+  return cuModuleGetFunction(reinterpret_cast<CUfunction*>(out),
+                             reinterpret_cast<CUmodule>(library), name);
+}
+
+CUresult cuLibraryGetGlobal(CUdeviceptr* address, size_t* bytes, CUlibrary library,
+                            const char* name) {
   return cuModuleGetGlobal(address, bytes, reinterpret_cast<CUmodule>(library), name);
 }
 

@@ -31,7 +31,8 @@ class Timing {
     }
     const bool late = opcode.Is(trait::kLate);
     for (const Pending& pending : pending_) {
-      if ((pending.writes & effects.reads).any() || (!late && (pending.writes & effects.writes).any())) {
+      if ((pending.writes & effects.reads).any() ||
+          (!late && (pending.writes & effects.writes).any())) {
         throw Fault("a register is used before its scoreboard was waited for");
       }
     }
@@ -74,10 +75,13 @@ class Timing {
 
 class Warp {
  public:
-  Warp(Grid& grid, const Memory& memory, std::vector<std::byte>& shared, uint32_t block, uint32_t first_thread)
+  Warp(Grid& grid, const Memory& memory, std::vector<std::byte>& shared, uint32_t block,
+       uint32_t first_thread)
       : around_{grid, memory, shared, uniform_, block} {
     for (uint32_t lane = 0; lane < kLanes && first_thread + lane < grid.threads; ++lane) {
-      threads_[lane] = {.stack = std::vector<std::byte>(grid.stack_bytes), .index = first_thread + lane, .state = State::kRunning};
+      threads_[lane] = {.stack = std::vector<std::byte>(grid.stack_bytes),
+                        .index = first_thread + lane,
+                        .state = State::kRunning};
       std::fill_n(threads_[lane].registers.begin(), Id(kRZ), 0xdeadbeef);
     }
   }
@@ -95,7 +99,8 @@ class Warp {
         throw Fault(absl::StrCat(fault.what(), ", at 0x", absl::Hex(at * kInstructionBytes)));
       }
     }
-    if (Where([](const Thread& thread) { return thread.state == State::kAtJoin; }) != 0) throw Fault("a warp hangs");
+    if (Where([](const Thread& thread) { return thread.state == State::kAtJoin; }) != 0)
+      throw Fault("a warp hangs");
     return Where([](const Thread& thread) { return thread.state == State::kAtBarrier; }) != 0;
   }
 
@@ -107,7 +112,9 @@ class Warp {
     return mask;
   }
 
-  bool Among(uint32_t mask, const Thread& thread) const { return (mask >> (&thread - threads_.data()) & 1) != 0; }
+  bool Among(uint32_t mask, const Thread& thread) const {
+    return (mask >> (&thread - threads_.data()) & 1) != 0;
+  }
 
   template <class Body>
   void Each(uint32_t mask, Body body) {
@@ -118,14 +125,19 @@ class Warp {
 
   // Threads that have parted stay apart until they meet at a join or a barrier, as on the hardware.
   bool Choose() {
-    const uint32_t running = Where([](const Thread& thread) { return thread.state == State::kRunning; });
+    const uint32_t running =
+        Where([](const Thread& thread) { return thread.state == State::kRunning; });
     const uint32_t before = active_;
     active_ &= running;
     if (active_ == 0) {
-      const uint32_t gone = Where([](const Thread& thread) { return thread.state == State::kExited; });
-      const uint32_t waiting = Where([](const Thread& thread) { return thread.state == State::kAtJoin; });
+      const uint32_t gone =
+          Where([](const Thread& thread) { return thread.state == State::kExited; });
+      const uint32_t waiting =
+          Where([](const Thread& thread) { return thread.state == State::kAtJoin; });
       for (uint32_t& members : joins_) {
-        if ((members & waiting) == 0 || (members & ~gone & ~(arrived_[&members - joins_.data()])) != 0) continue;
+        if ((members & waiting) == 0 ||
+            (members & ~gone & ~(arrived_[&members - joins_.data()])) != 0)
+          continue;
         active_ = std::exchange(members, 0) & waiting;
         Each(active_, [](Thread& thread) { thread.state = State::kRunning; });
         break;
@@ -146,7 +158,9 @@ class Warp {
     if (opcode == nullptr) throw Fault("an opcode is unknown");
     timing_.Issue(instruction);
     Each(active_, [](Thread& thread) { ++thread.next; });
-    uint32_t enabled = active_ & Where([&](Thread& thread) { return Lane(around_, thread, instruction).Predicate(field::kGuard); });
+    uint32_t enabled = active_ & Where([&](Thread& thread) {
+                         return Lane(around_, thread, instruction).Predicate(field::kGuard);
+                       });
     if (Steer(instruction, at, enabled) || Exchange(instruction, enabled)) return;
     if (opcode->Is(trait::kUniform | trait::kUniformDest)) enabled &= -enabled;
     Each(enabled, [&](Thread& thread) {
@@ -157,14 +171,19 @@ class Warp {
 
   bool Steer(const Instruction& instruction, Index at, uint32_t enabled) {
     const std::string_view name = Describe(instruction)->name;
-    if (Describe(instruction)->Is(trait::kOrdered) && Describe(instruction)->Is(trait::kPredIn) && name != "BAR") {
-      enabled &= Where([&](Thread& thread) { return Lane(around_, thread, instruction).Predicate(field::kPredIn); });
+    if (Describe(instruction)->Is(trait::kOrdered) && Describe(instruction)->Is(trait::kPredIn) &&
+        name != "BAR") {
+      enabled &= Where([&](Thread& thread) {
+        return Lane(around_, thread, instruction).Predicate(field::kPredIn);
+      });
     }
     const int barrier = instruction.Int(kConvergenceBarrier);
     if (name == "BRA" && instruction.Has(field::kBranchIfAny) && enabled != 0) enabled = active_;
-    if (name == "BRA" || name == "RET" || instruction.op() == Op::kCall || instruction.IsJumpTable()) {
+    if (name == "BRA" || name == "RET" || instruction.op() == Op::kCall ||
+        instruction.IsJumpTable()) {
       int base = Id(kRZ);
-      if (name == "RET" || name == "BRX" || instruction.form() == Form::kRegReg) base = instruction.Int(field::kSourceA);
+      if (name == "RET" || name == "BRX" || instruction.form() == Form::kRegReg)
+        base = instruction.Int(field::kSourceA);
       if (name == "BRXU") base = Id(UReg{instruction.Int(field::kUSourceA)});
       Each(enabled, [&](Thread& thread) {
         const uint64_t offset = base == Id(kRZ) ? 0 : Lane(around_, thread, instruction).Pair(base);
@@ -179,9 +198,12 @@ class Warp {
       arrived_[barrier] |= enabled;
       Each(enabled, [](Thread& thread) { thread.state = State::kAtJoin; });
     } else if (name == "EXIT" || name == "BAR") {
-      Each(enabled, [&](Thread& thread) { thread.state = name == "BAR" ? State::kAtBarrier : State::kExited; });
+      Each(enabled, [&](Thread& thread) {
+        thread.state = name == "BAR" ? State::kAtBarrier : State::kExited;
+      });
     } else {
-      constexpr std::array kIgnored = {"NOP", "YIELD", "DEPBAR", "LDGDEPBAR", "MEMBAR", "ERRBAR", "WARPSYNC"};
+      constexpr std::array kIgnored = {"NOP",    "YIELD",  "DEPBAR",  "LDGDEPBAR",
+                                       "MEMBAR", "ERRBAR", "WARPSYNC"};
       return std::ranges::find(kIgnored, name) != kIgnored.end();
     }
     return true;
@@ -190,7 +212,8 @@ class Warp {
   bool Exchange(const Instruction& instruction, uint32_t enabled) {
     const auto lane = [&](Thread& thread) { return Lane(around_, thread, instruction); };
     if (instruction.op() == Op::kVote) {
-      const uint32_t votes = enabled & Where([&](Thread& thread) { return lane(thread).Predicate(field::kPredIn); });
+      const uint32_t votes =
+          enabled & Where([&](Thread& thread) { return lane(thread).Predicate(field::kPredIn); });
       Each(enabled, [&](Thread& thread) { lane(thread).SetResult(votes); });
       return true;
     }
@@ -200,8 +223,10 @@ class Warp {
     if (instruction.op() != Op::kShfl || instruction.Int(kMode) != kButterfly) return false;
     if (enabled != UINT32_MAX) throw Fault("a warp has split before a shuffle");
     std::array<uint32_t, kLanes> values{};
-    for (int i = 0; i < kLanes; ++i) values[i] = threads_[i].registers[instruction.Int(field::kSourceA)];
-    for (int i = 0; i < kLanes; ++i) lane(threads_[i]).SetResult(values[i ^ instruction.Int(kLaneImmediate)]);
+    for (int i = 0; i < kLanes; ++i)
+      values[i] = threads_[i].registers[instruction.Int(field::kSourceA)];
+    for (int i = 0; i < kLanes; ++i)
+      lane(threads_[i]).SetResult(values[i ^ instruction.Int(kLaneImmediate)]);
     return true;
   }
 
@@ -227,7 +252,8 @@ void Execute(Grid grid, const Memory& memory) {
   for (uint32_t block = 0; block < grid.blocks; ++block) {
     std::vector<std::byte> shared(kSharedBytes);
     std::deque<Warp> warps;
-    for (uint32_t first = 0; first < grid.threads; first += kLanes) warps.emplace_back(grid, memory, shared, block, first);
+    for (uint32_t first = 0; first < grid.threads; first += kLanes)
+      warps.emplace_back(grid, memory, shared, block, first);
     for (bool waiting = true; std::exchange(waiting, false);) {
       for (Warp& warp : warps) waiting |= warp.Run();
     }

@@ -14,7 +14,9 @@ KERNEL fill(int* out, int count, int value) {
   if (Index() < count) out[Index()] = value + Index();
 }
 
-KERNEL gather(const int* table, const long long* ids, int* out) { out[Index()] = table[ids[Index()]]; }
+KERNEL gather(const int* table, const long long* ids, int* out) {
+  out[Index()] = table[ids[Index()]];
+}
 
 template <class T>
 __device__ void Copy(const T* in, T* out) {
@@ -41,7 +43,8 @@ KERNEL add_to_bytes(unsigned char* bytes) {
   unsigned char* mine = bytes + Index();
   const unsigned skew = reinterpret_cast<size_t>(mine) & 3;
   auto* word = reinterpret_cast<unsigned*>(mine - skew);
-  for (unsigned old = *word, seen; (seen = atomicCAS(word, old, old + (1U << 8 * skew))) != old;) old = seen;
+  for (unsigned old = *word, seen; (seen = atomicCAS(word, old, old + (1U << 8 * skew))) != old;)
+    old = seen;
 }
 
 KERNEL stage(const int4* in, int4* out) {
@@ -70,24 +73,34 @@ struct View {
   long long stride;
   int* out;
 };
-KERNEL through_struct(View view) { view.out[Index()] = view.in[(view.first + Index()) * view.stride]; }
+KERNEL through_struct(View view) {
+  view.out[Index()] = view.in[(view.first + Index()) * view.stride];
+}
 
 // As large as the parameters of PyTorch's foreach kernels.
 struct Lists {
   int* tensors[480];
   unsigned char tensor_of_block[64];
 };
-KERNEL per_block(Lists lists, int first) { lists.tensors[lists.tensor_of_block[blockIdx.x]][first + threadIdx.x] += 1; }
-KERNEL per_thread(Lists lists, int first) { lists.tensors[lists.tensor_of_block[threadIdx.x]][first] = 1; }
+KERNEL per_block(Lists lists, int first) {
+  lists.tensors[lists.tensor_of_block[blockIdx.x]][first + threadIdx.x] += 1;
+}
+KERNEL per_thread(Lists lists, int first) {
+  lists.tensors[lists.tensor_of_block[threadIdx.x]][first] = 1;
+}
 
 KERNEL through_table(int* const* table, int index) { table[Index()][index] = Index(); }
 
-KERNEL either(int* even, int* odd, int index) { (Index() % 2 == 0 ? even : odd)[index + Index() / 2] = Index(); }
+KERNEL either(int* even, int* odd, int index) {
+  (Index() % 2 == 0 ? even : odd)[index + Index() / 2] = Index();
+}
 
 // Its base points before the array on purpose.
 KERNEL shifted_base(int* base, int first) { base[first + Index()] = Index(); }
 
-__device__ __noinline__ int SumPair(const int* values, int at) { return values[at] + values[at + 1]; }
+__device__ __noinline__ int SumPair(const int* values, int at) {
+  return values[at] + values[at + 1];
+}
 KERNEL calls(const int* first, const int* second, int* out) {
   out[Index()] = SumPair(first, Index()) + SumPair(second, Index());
 }
@@ -95,12 +108,15 @@ KERNEL calls(const int* first, const int* second, int* out) {
 __device__ __noinline__ int ReadFirst(const int* values) { return values[0]; }
 __device__ __noinline__ int ReadFifth(const int* values) { return values[4]; }
 __device__ int (*readers[2])(const int*) = {ReadFirst, ReadFifth};
-KERNEL calls_indirectly(const int* in, int* out) { out[Index()] = readers[Index() % 2](in + Index()); }
+KERNEL calls_indirectly(const int* in, int* out) {
+  out[Index()] = readers[Index() % 2](in + Index());
+}
 
 KERNEL jump_table(const int* in, int* out) {
   int value = 0;
   asm("{ targets: .branchtargets A, B, C;\nbrx.idx %1, targets;\n"
-      "A: ld.s32 %0, [%2];\nbra.uni End;\nB: ld.s32 %0, [%2+4];\nbra.uni End;\nC: ld.s32 %0, [%2+8];\nEnd: }"
+      "A: ld.s32 %0, [%2];\nbra.uni End;\nB: ld.s32 %0, [%2+4];\nbra.uni End;\nC: ld.s32 %0, "
+      "[%2+8];\nEnd: }"
       : "=r"(value)
       : "r"(blockIdx.x), "l"(in));
   out[Index()] = value;
@@ -139,14 +155,16 @@ KERNEL divergent(const int* in, int* out, int count) {
     }
   }
   sum += in[Index()];
-  for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(~0U, sum, step) ^ in[step + threadIdx.x];
+  for (int step = 16; step > 0; step /= 2)
+    sum += __shfl_xor_sync(~0U, sum, step) ^ in[step + threadIdx.x];
   if (threadIdx.x % 32 == 0) totals[threadIdx.x / 32] = sum;
   __syncthreads();
   out[Index()] = sum + totals[(threadIdx.x / 32 + 1) % 4] + __ballot_sync(~0U, in[Index()] & 1);
 }
 
 // More live values and predicates than there are registers for, so that pointers are spilled.
-extern "C" __global__ void __launch_bounds__(1024, 2) crowded(const int* in, int* out, int count, int rounds) {
+extern "C" __global__ void __launch_bounds__(1024, 2)
+    crowded(const int* in, int* out, int count, int rounds) {
   int values[40];
   for (int i = 0; i < 40; ++i) values[i] = i;
 #pragma unroll 1

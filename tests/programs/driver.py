@@ -28,6 +28,7 @@ def make(name, *arguments):
     return out.value
 
 
+@functools.cache
 def image(name):
     return (BUILD / "tests" / name).read_bytes()
 
@@ -47,12 +48,17 @@ class Gpu:
     def launch(self, kernel, blocks, threads, *arguments, shared=0, stream=0):
         function = self.function(kernel) if isinstance(kernel, str) else kernel
         pointers, _keep = argument_list(arguments)
-        call("cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, shared, stream, pointers, None)
+        call(
+            "cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, shared, stream, pointers, None
+        )
 
 
 def argument_list(arguments):
     """Each argument is bytes, or an integer of up to 64 bits."""
-    buffers = [ctypes.create_string_buffer(a if isinstance(a, bytes) else struct.pack("q", a)) for a in arguments]
+    buffers = [
+        ctypes.create_string_buffer(a if isinstance(a, bytes) else struct.pack("q", a))
+        for a in arguments
+    ]
     return (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers)), buffers
 
 

@@ -16,16 +16,24 @@ MIB = 1 << 20
 
 
 def scenario(kind, access, *, needs_gpu=False, **expected):
-    """`size` is the allocation's, `offset` the address's from it, and `argument` the one to blame."""
+    """`size` is the allocation's, `offset` the address's from it, `argument` the one to blame."""
 
     def register(function):
-        SCENARIOS[function.__name__] = {"run": function, "kind": kind, "access": access, "needs_gpu": needs_gpu, **expected}
+        SCENARIOS[function.__name__] = {
+            "run": function,
+            "kind": kind,
+            "access": access,
+            "needs_gpu": needs_gpu,
+            **expected,
+        }
         return function
 
     return register
 
 
-@scenario("out-of-bounds", "write", size=1000, offset=1000, argument=0, thread=[58, 0, 0], block=[3, 0, 0])
+@scenario(
+    "out-of-bounds", "write", size=1000, offset=1000, argument=0, thread=[58, 0, 0], block=[3, 0, 0]
+)
 def one_past_the_end(gpu, bug):
     out = zeros(250)
     gpu.launch("fill", 4, 64, out, 250 + bug, 5)  # CULPRIT
@@ -125,7 +133,9 @@ def pointer_in_a_struct(gpu, bug):
 
 
 def lists(tensors, order):
-    return struct.pack("480Q64B", *tensors, *[0] * (480 - len(tensors)), *order, *[0] * (64 - len(order)))
+    return struct.pack(
+        "480Q64B", *tensors, *[0] * (480 - len(tensors)), *order, *[0] * (64 - len(order))
+    )
 
 
 @scenario("out-of-bounds", "read", size=256, argument=0, argument_offset=8, neighbour=True)
@@ -282,8 +292,18 @@ def pitched(size):
 of_kind("device", "device", empty, free_device)
 of_kind("pitched", "device", pitched, free_device)
 of_kind("managed", "managed", lambda size: make("cuMemAllocManaged", size, 1), free_device)
-of_kind("pinned", "pinned", lambda size: make("cuMemHostAlloc", size, 2), lambda at: call("cuMemFreeHost", at))
-of_kind("pooled", "pooled", lambda size: make("cuMemAllocAsync", size, 0), lambda at: call("cuMemFreeAsync", at, 0))
+of_kind(
+    "pinned",
+    "pinned",
+    lambda size: make("cuMemHostAlloc", size, 2),
+    lambda at: call("cuMemFreeHost", at),
+)
+of_kind(
+    "pooled",
+    "pooled",
+    lambda size: make("cuMemAllocAsync", size, 0),
+    lambda at: call("cuMemFreeAsync", at, 0),
+)
 
 
 @scenario("use-after-free", "write", memory="virtual")
@@ -316,8 +336,10 @@ def fill_of(loader, source):
     return make("cuModuleGetFunction", make(loader, source), b"fill")
 
 
-def fill_of_library():
-    library = make("cuLibraryLoadData", image("kernels_zstd.fatbin"), None, None, 0, None, None, 0)
+def fill_of_library(*options):
+    """cuBLAS, too, gives options without a list of values."""
+    listed = struct.pack(f"{len(options)}i", *options), None, len(options)
+    library = make("cuLibraryLoadData", image("kernels_zstd.fatbin"), None, None, 0, *listed)
     return make("cuLibraryGetKernel", library, b"fill")
 
 
@@ -325,13 +347,17 @@ loaded_as("from_a_file", lambda: fill_of("cuModuleLoad", bytes(BUILD / "tests/ke
 loaded_as("from_a_fatbin", lambda: fill_of("cuModuleLoadFatBinary", image("kernels_plain.fatbin")))
 loaded_as("with_lz4", lambda: fill_of("cuModuleLoadData", image("kernels_lz4.fatbin")))
 loaded_as("as_a_library", fill_of_library)
+loaded_as("as_a_preserved_library", lambda: fill_of_library(1))
 loaded_as("as_ptx", lambda: fill_of("cuModuleLoadData", image("kernels.ptx")), needs_gpu=True)
 
 
 @scenario("out-of-bounds", "write", size=32, offset=32)
 def packed_arguments(gpu, bug):
     out = zeros(8)
-    packed, size = ctypes.create_string_buffer(struct.pack("Qii", out, 8 + bug, 1)), ctypes.c_size_t(16)
+    packed, size = (
+        ctypes.create_string_buffer(struct.pack("Qii", out, 8 + bug, 1)),
+        ctypes.c_size_t(16),
+    )
     extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(packed), 2, ctypes.addressof(size), 0)
     config = struct.pack("7IQQI4x", 1, 1, 1, 32, 1, 1, 0, 0, 0, 0)
     call("cuLaunchKernelEx", config, gpu.function("fill"), None, extra)  # CULPRIT
@@ -342,7 +368,8 @@ def packed_arguments(gpu, bug):
 def cooperative_launch(gpu, bug):
     out = zeros(8)
     pointers, _keep = argument_list([out, 8 + bug, 1])
-    call("cuLaunchCooperativeKernel", gpu.function("fill"), 1, 1, 1, 32, 1, 1, 0, 0, pointers)  # CULPRIT
+    fill = gpu.function("fill")
+    call("cuLaunchCooperativeKernel", fill, 1, 1, 1, 32, 1, 1, 0, 0, pointers)  # CULPRIT
     return read(out, 8)
 
 

@@ -79,7 +79,9 @@ def odd_shapes(_bug):
 
 def worker_that_leaves(bug):
     if os.fork() == 0:
-        add_one[(1,)](torch.ones(128, device="cuda"), torch.empty(100, device="cuda"), 100 + bug, BLOCK=128)
+        add_one[(1,)](
+            torch.ones(128, device="cuda"), torch.empty(100, device="cuda"), 100 + bug, BLOCK=128
+        )
         os._exit(0)
     os.wait()
 

@@ -16,7 +16,8 @@ absl::Status RewriteAll(const std::string& path, const std::string& folder) {
   CUSHADOW_ASSIGN_OR_RETURN(std::string bytes, ReadFile(path));
   CUSHADOW_ASSIGN_OR_RETURN(const auto cubin, Cubin::Parse(std::move(bytes)));
   VariableAddresses variables;
-  for (const uint32_t symbol : cubin->Variables()) variables[symbol] = (uint64_t{1} << 40) + symbol * uint64_t{4096};
+  for (const uint32_t symbol : cubin->Variables())
+    variables[symbol] = (uint64_t{1} << 40) + symbol * uint64_t{4096};
   int saved = 0;
   for (const std::string& name : cubin->KernelNames()) {
     const absl::StatusOr<TwinImage> twin = Rewrite(*cubin, name, variables, false);
@@ -24,10 +25,12 @@ absl::Status RewriteAll(const std::string& path, const std::string& folder) {
       std::cout << "refused\t" << name << "\t" << twin.status().message() << "\n";
       continue;
     }
-    std::cout << "checked\t" << name << "\t" << twin->layout.sites.size() << " sites, " << twin->slow_sites
-              << " without a fast check, " << twin->layout.total_bytes << " bytes of parameters\n";
+    std::cout << "checked\t" << name << "\t" << twin->layout.sites.size() << " sites, "
+              << twin->slow_sites << " without a fast check, " << twin->layout.total_bytes
+              << " bytes of parameters\n";
     if (folder.empty() || twin->cubin.empty()) continue;
-    std::ofstream(absl::StrCat(folder, "/", saved++, "-", name.substr(0, 64), ".cubin")) << twin->cubin;
+    std::ofstream(absl::StrCat(folder, "/", saved++, "-", name.substr(0, 64), ".cubin"))
+        << twin->cubin;
   }
   return absl::OkStatus();
 }

@@ -25,9 +25,13 @@ std::vector<int> Named(const std::string& text) {
   static const std::regex kRegister(R"(\b(U?[RP])(\d+)\b)");
   std::vector<int> ids;
   const std::string operands = text.substr(0, text.find_first_of("`("));
-  for (std::sregex_iterator match(operands.begin(), operands.end(), kRegister), end; match != end; ++match) {
+  for (std::sregex_iterator match(operands.begin(), operands.end(), kRegister), end; match != end;
+       ++match) {
     const std::string file = (*match)[1];
-    const int first = file == "R" ? 0 : file == "UR" ? kFirstUReg : file == "P" ? kFirstPred : kFirstUPred;
+    const int first = file == "R"    ? 0
+                      : file == "UR" ? kFirstUReg
+                      : file == "P"  ? kFirstPred
+                                     : kFirstUPred;
     ids.push_back(first + std::stoi((*match)[2]));
   }
   return ids;
@@ -39,40 +43,51 @@ void CheckRegisters(const test::Listed& listed, const Opcode& opcode) {
   for (const int id : named) {
     const bool uniform = (id >= kFirstUReg && id < kFirstPred) || id >= kFirstUPred;
     if (uniform && !opcode.Is(trait::kArithmetic)) continue;  // Only their writes matter.
-    EXPECT_TRUE(effects.reads[id] || effects.writes[id]) << "overlooks " << id << " in " << listed.text;
-    if (std::ranges::count(named, id) > 1 && !effects.reads[id]) ADD_FAILURE() << "misses a read in " << listed.text;
+    EXPECT_TRUE(effects.reads[id] || effects.writes[id])
+        << "overlooks " << id << " in " << listed.text;
+    if (std::ranges::count(named, id) > 1 && !effects.reads[id])
+      ADD_FAILURE() << "misses a read in " << listed.text;
   }
   if (absl::StrContains(listed.text, "PR,")) return;
   // A result is named by its first register.
   ForEachId(effects.kills, [&](int id) {
     const bool continues = id > 0 && id < kFirstPred && effects.kills[id - 1];
-    EXPECT_TRUE(continues || std::ranges::count(named, id) > 0) << "invents " << id << " in " << listed.text;
+    EXPECT_TRUE(continues || std::ranges::count(named, id) > 0)
+        << "invents " << id << " in " << listed.text;
   });
   // The result comes first, in every instruction that does not start with a source.
   static const std::regex kResult(R"(^(@\S+ )?\S+ (U?P[\dT], )?(U?R\d+),)");
   std::smatch match;
-  if (std::regex_search(listed.text, match, kResult) && !match[2].matched && !opcode.Is(trait::kOrdered)) {
+  if (std::regex_search(listed.text, match, kResult) && !match[2].matched &&
+      !opcode.Is(trait::kOrdered)) {
     EXPECT_TRUE(effects.writes[Named(match[3]).front()]) << "misses the result of " << listed.text;
   }
 }
 
 void CheckAddress(const test::Listed& listed, const GlobalAccess& access) {
-  static const std::regex kAddress(R"(\[(R\d+|RZ)?(\.64|\.U32)?\+?(UR\d+|URZ)?\+?(-?0x\w+)?\][^\[]*$)");
+  static const std::regex kAddress(
+      R"(\[(R\d+|RZ)?(\.64|\.U32)?\+?(UR\d+|URZ)?\+?(-?0x\w+)?\][^\[]*$)");
   std::smatch match;
   ASSERT_TRUE(std::regex_search(listed.text, match, kAddress)) << listed.text;
-  const auto id = [](const std::string& name, int none) { return Named(name).empty() ? none : Named(name).front(); };
+  const auto id = [](const std::string& name, int none) {
+    return Named(name).empty() ? none : Named(name).front();
+  };
   EXPECT_EQ(Id(access.base), id(match[1], Id(kRZ))) << listed.text;
   EXPECT_EQ(Id(access.uniform_base), id(match[3], Id(kURZ))) << listed.text;
   EXPECT_EQ(access.offset, match[4].matched ? std::stol(match[4], nullptr, 16) : 0) << listed.text;
   if (access.base != kRZ) {
     EXPECT_EQ(access.base_is_pair, match[2] != ".U32") << listed.text;
   }
-  static const std::regex kSize(R"(^(@\S+ )?\S*\.(?:([US]8)|([US]16)|([SF]?64|B?F16x4|F32x2)|(128|B?F16x8|F32x4))\b)");
+  static const std::regex kSize(
+      R"(^(@\S+ )?\S*\.(?:([US]8)|([US]16)|([SF]?64|B?F16x4|F32x2)|(128|B?F16x8|F32x4))\b)");
   int bytes = 4;
-  if (std::regex_search(listed.text, match, kSize)) bytes = match[2].matched ? 1 : match[3].matched ? 2 : match[4].matched ? 8 : 16;
+  if (std::regex_search(listed.text, match, kSize))
+    bytes = match[2].matched ? 1 : match[3].matched ? 2 : match[4].matched ? 8 : 16;
   EXPECT_EQ(access.bytes, bytes) << listed.text;
   EXPECT_EQ(access.zero_fill, absl::StrContains(listed.text, "ZFILL")) << listed.text;
-  EXPECT_EQ(access.strong, absl::StrContains(listed.text, "STRONG") || absl::StrContains(listed.text, "MMIO")) << listed.text;
+  EXPECT_EQ(access.strong,
+            absl::StrContains(listed.text, "STRONG") || absl::StrContains(listed.text, "MMIO"))
+      << listed.text;
 }
 
 class Checker {
@@ -81,7 +96,8 @@ class Checker {
     for (const test::Listed& listed : test::DisassembleCubin(cubin)) {
       // A few of each shape are enough.
       std::string shape = listed.text.substr(0, listed.text.find('`'));
-      const auto operands = static_cast<ptrdiff_t>(std::min(shape.find(' ', shape.starts_with('@') ? 6 : 0), shape.size()));
+      const auto operands = static_cast<ptrdiff_t>(
+          std::min(shape.find(' ', shape.starts_with('@') ? 6 : 0), shape.size()));
       shape.erase(std::remove_if(shape.begin() + operands, shape.end(), ::isxdigit), shape.end());
       if (++seen_[shape.substr(shape.starts_with('@') ? shape.find(' ') : 0)] <= 6) Check(listed);
     }
@@ -112,7 +128,8 @@ TEST(Effects, AgreeWithNvdisasm) {
   Checker checker;
   checker.CheckCubin(test::TestKernels().bytes());
   if (const char* corpus = getenv("CUSHADOW_CORPUS")) {
-    for (const auto& file : std::filesystem::directory_iterator(corpus)) checker.CheckCubin(ReadFile(file.path()).value());
+    for (const auto& file : std::filesystem::directory_iterator(corpus))
+      checker.CheckCubin(ReadFile(file.path()).value());
   }
   EXPECT_GT(checker.accesses(), 40);
 }

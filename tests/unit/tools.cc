@@ -14,15 +14,18 @@
 namespace cushadow::test {
 namespace {
 
-uint64_t Encoding(std::string_view line) { return std::strtoull(line.data() + line.rfind("0x"), nullptr, 16); }
+uint64_t Encoding(std::string_view line) {
+  return std::strtoull(line.data() + line.rfind("0x"), nullptr, 16);
+}
 
 std::vector<Listed> RunNvdisasm(std::string_view flags, std::string_view bytes) {
   const std::string input = absl::StrCat(testing::TempDir(), "cushadow-test-", getpid());
   const std::string output = input + ".txt";
   EXPECT_TRUE(AppendToFile(input, bytes).ok());
   const char* tool = getenv("NVDISASM");
-  const int status = system(absl::StrCat("'", tool != nullptr ? tool : "nvdisasm", "' -hex ", flags, " '", input,
-                                         "' >'", output, "'").c_str());
+  const int status = system(absl::StrCat("'", tool != nullptr ? tool : "nvdisasm", "' -hex ", flags,
+                                         " '", input, "' >'", output, "'")
+                                .c_str());
   EXPECT_EQ(status, 0) << "nvdisasm failed, or is not in $NVDISASM or on the PATH";
   const std::string listing = ReadFile(output).value();
   std::remove(input.c_str());
@@ -44,7 +47,9 @@ std::vector<Listed> RunNvdisasm(std::string_view flags, std::string_view bytes) 
 
 }  // namespace
 
-std::string BuiltFile(const std::string& name) { return ReadFile(CUSHADOW_TEST_BUILD "/" + name).value(); }
+std::string BuiltFile(const std::string& name) {
+  return ReadFile(CUSHADOW_TEST_BUILD "/" + name).value();
+}
 
 const sass::Cubin& TestKernels() {
   static const auto* const cubin = sass::Cubin::Parse(BuiltFile("kernels.cubin")).value().release();
