@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -54,15 +54,17 @@ class Run:
 
 
 def start(options: argparse.Namespace, workload: str, folder: Path) -> list[Run]:
-    """Native and checked runs in alternation, all ready."""
+    """Native and checked runs in alternation."""
     action, rounds = ("profile", 1) if options.kernels else ("time", options.rounds)
-    runs = [
-        Run(options.cushadow if number % 2 else None, action, workload, folder / f"{number}.jsonl")
+    return [
+        Run(
+            options.cushadow if number % 2 else None,
+            action,
+            workload,
+            folder / f"{workload}{number}",
+        )
         for number in range(2 * rounds)
     ]
-    with ThreadPoolExecutor(len(runs)) as pool:
-        list(pool.map(Run.wait_until_ready, runs))
-    return runs
 
 
 def print_times(workload: str, runs: list[Run]) -> None:
@@ -105,9 +107,11 @@ def main() -> None:
     if not options.kernels:
         print("| Workload | Native step, ms | Step ratio | First step, s | Checked | Loss |")
         print("|---|---|---|---|---|---|")
-    for workload in options.workloads:
-        with tempfile.TemporaryDirectory() as folder:
-            runs = start(options, workload, Path(folder))
+    with tempfile.TemporaryDirectory() as folder:
+        started = {name: start(options, name, Path(folder)) for name in options.workloads}
+        for run in itertools.chain(*started.values()):
+            run.wait_until_ready()
+        for workload, runs in started.items():
             if options.kernels:
                 print_kernels(workload, runs, options.kernels)
             else:

@@ -1,6 +1,7 @@
 #include "launch/bounds.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "absl/container/inlined_vector.h"
@@ -13,6 +14,10 @@ using shadow::Range;
 
 // Sizes, strides and flags lie outside; looking them up would be wasted time.
 bool CouldBePointer(uint64_t value) { return value >= 1 << 20 && value < uint64_t{1} << 57; }
+
+bool CrossesWords(Range range) {
+  return range.begin < range.end && (range.begin ^ (range.end - 1)) >> 32 != 0;
+}
 
 uint64_t WordAt(std::span<const std::byte> parameters, size_t offset) {
   uint64_t word = 0;
@@ -45,12 +50,15 @@ class Filler {
         parameters_(parameters),
         roots_(layout.roots.size()) {}
 
-  bool Fill() {
+  Filled Fill() {
     absl::InlinedVector<ClassRanges, 16> classes;
-    bool searches = false;
+    Filled filled{.fastest = {.all_slow = layout_.variant.all_slow}};
     for (const sass::TwinLayout::Class& each : layout_.classes) {
       const ClassRanges& found = classes.emplace_back(Resolve(each));
-      searches |= !found.certain;
+      filled.searches |= !found.certain;
+      filled.fastest.wide |= std::ranges::any_of(found.ranges, CrossesWords);
+      if (each.has_indexed_roots && found.certain)
+        filled.fastest.anchored |= sass::Variant::Bit(classes.size() - 1);
       for (uint32_t rank = 0; rank < each.range_count; ++rank) {
         abi::Bounds bounds = abi::kNothing;
         if (rank < found.count) bounds = {found.ranges[rank].begin, found.ranges[rank].end};
@@ -60,11 +68,16 @@ class Filler {
     for (size_t i = 0; i < layout_.slots.size(); ++i) {
       const sass::TwinLayout::Slot& slot = layout_.slots[i];
       const ClassRanges& found = classes[slot.class_index];
-      Put(layout_.slots_offset, i,
-          slot.rank < found.count ? ForRegister(found.ranges[slot.rank], slot) : abi::kNothing);
+      const abi::Bounds bounds =
+          slot.rank < found.count ? ForRegister(found.ranges[slot.rank], slot) : abi::kNothing;
+      if (slot.alignment != 0) {
+        Put(layout_.slots_offset, i, Narrowed(bounds, slot));
+      } else {
+        Put(layout_.slots_offset, i, bounds);
+      }
     }
     if (layout_.mirror_offset) FillMirror(*layout_.mirror_offset);
-    return searches;
+    return filled;
   }
 
  private:
@@ -75,7 +88,23 @@ class Filler {
     return {static_cast<uint64_t>(low), static_cast<uint64_t>(high)};
   }
 
-  void Put(uint32_t table, size_t index, abi::Bounds bounds) {
+  // Keeps the part that shares its upper word with the middle.
+  static abi::NarrowBounds Narrowed(abi::Bounds bounds, const sass::TwinLayout::Slot& slot) {
+    const uint64_t base = (bounds.low + bounds.high) / 2 >> 32 << 32;
+    const int64_t mask = slot.alignment - 1;
+    auto first = static_cast<int64_t>(std::max(bounds.low, base) - base);
+    auto last = static_cast<int64_t>(std::min(bounds.high, base + UINT32_MAX) - base);
+    first += (slot.residue - first) & mask;
+    last -= (last - slot.residue) & mask;
+    if (last < first) return abi::kNarrowNothing;
+    const int bits = std::countr_zero(slot.alignment);
+    return {-std::rotr(static_cast<uint32_t>(first), bits),
+            static_cast<uint32_t>((last - first) >> bits), static_cast<uint32_t>(base >> 32)};
+  }
+
+  template <class Entry>
+  void Put(uint32_t table, size_t index, Entry bounds) {
+    static_assert(sizeof(Entry) == sizeof(abi::Bounds));
     std::memcpy(parameters_.data() + table + index * sizeof bounds, &bounds, sizeof bounds);
   }
 
@@ -141,8 +170,8 @@ uint64_t RootValue(const sass::TwinLayout& layout, std::span<const uint64_t> var
   return source.kind == Kind::kParameter ? WordAt(parameters, source.place) : variable_roots[root];
 }
 
-bool FillBounds(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
-                const shadow::AllocationMap::View& map, std::span<std::byte> parameters) {
+Filled FillBounds(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
+                  const shadow::AllocationMap::View& map, std::span<std::byte> parameters) {
   return Filler(layout, variable_roots, map, parameters).Fill();
 }
 

@@ -14,10 +14,14 @@ namespace cushadow::launch {
 uint64_t RootValue(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
                    std::span<const std::byte> parameters, sass::RootId root);
 
+struct Filled {
+  // An address can come from elsewhere than a live allocation's root, so the twin needs the map.
+  bool searches = false;
+  sass::Variant fastest;  // For these bounds.
+};
+
 // Fills in all that follows the header in `parameters`, whose original part must be in place.
-// Returns whether any address can have come from elsewhere than a live allocation's root, so that
-// the twin may have to search the map.
-bool FillBounds(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
-                const shadow::AllocationMap::View& map, std::span<std::byte> parameters);
+Filled FillBounds(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
+                  const shadow::AllocationMap::View& map, std::span<std::byte> parameters);
 
 }  // namespace cushadow::launch

@@ -1,5 +1,8 @@
 #include "launch/kernels.h"
 
+#include <algorithm>
+
+#include "base/options.h"
 #include "base/per_process.h"
 #include "base/status.h"
 #include "launch/driver.h"
@@ -8,6 +11,8 @@
 namespace cushadow::launch {
 namespace {
 
+constexpr int kMaxVariants = 6;
+
 struct BuildLock {
   std::mutex mutex;
 };
@@ -15,41 +20,42 @@ struct BuildLock {
 }  // namespace
 
 std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Kernel::Known(
-    const std::shared_ptr<Context>& context) {
+    const Context& context, std::optional<sass::Variant> variant) {
   const std::lock_guard lock(mutex_);
-  for (const auto& [owner, twin] : twins_) {
-    if (owner == context) return twin;
+  int others = 0;
+  for (auto built = twins_.begin(); built != twins_.end(); ++built) {
+    if (built->context.get() != &context) continue;
+    if (variant && built->variant != *variant && ++others < kMaxVariants) continue;
+    if (!built->twin.ok()) return built->twin;
+    std::rotate(twins_.begin(), built, built + 1);
+    return twins_.front().twin;
   }
   return std::nullopt;
 }
 
-absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Context>& context) {
-  if (auto known = Known(context)) return *std::move(known);
+absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Context>& context,
+                                                     std::optional<sass::Variant> variant) {
+  if (auto known = Known(*context, variant)) return *std::move(known);
   if (!module_)
     return absl::NotFoundError("its module was loaded in a way that cushadow does not see");
   const std::lock_guard building(PerProcess<BuildLock>().mutex);
-  if (auto known = Known(context)) return *std::move(known);
-  absl::StatusOr<std::shared_ptr<Twin>> twin = Twin::Build(*module_, name_, context);
+  if (auto known = Known(*context, variant)) return *std::move(known);
+  if (!variant) variant = {.all_slow = ProcessOptions().debug_slow_path};
+  absl::StatusOr<std::shared_ptr<Twin>> twin = Twin::Build(*module_, name_, context, *variant);
   if (absl::IsUnavailable(twin.status())) return twin;
   const std::lock_guard lock(mutex_);
-  std::erase_if(twins_, [](const auto& entry) { return entry.first->destroyed(); });
-  twins_.emplace_back(context, twin);
+  std::erase_if(twins_, [](const Built& built) { return built.context->destroyed(); });
+  twins_.insert(twin.ok() ? twins_.begin() : twins_.end(), {context, *variant, twin});
   return twin;
 }
 
-absl::StatusOr<std::shared_ptr<Twin>> Kernel::ReadyTwin(CUfunction handle,
-                                                        const std::shared_ptr<Context>& context,
-                                                        CUstream stream) {
-  CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<Twin> twin, TwinIn(context));
-  if (twin->function() == nullptr) return twin;
-  CUSHADOW_RETURN_IF_ERROR(context->Prepare());
+absl::Status Kernel::Refresh(Twin& twin, CUfunction handle, CUstream stream) {
   std::unique_lock lock(mutex_);
   const uint64_t version = attributes_version_;
   const std::optional<CUfunc_cache> cache = cache_;
   lock.unlock();
-  twin->CopyAttributes(handle, version, cache);
-  if (module_->variables_exposed()) CUSHADOW_RETURN_IF_ERROR(twin->MirrorConstants(stream));
-  return twin;
+  twin.CopyAttributes(handle, version, cache);
+  return module_->variables_exposed() ? twin.MirrorConstants(stream) : absl::OkStatus();
 }
 
 void Kernel::NoteAttributesChanged(std::optional<CUfunc_cache> cache) {
@@ -62,7 +68,7 @@ void Kernel::UnloadTwins() {
   std::unique_lock lock(mutex_);
   const auto twins = std::exchange(twins_, {});
   lock.unlock();
-  for (const auto& [context, twin] : twins) {
+  for (const auto& [context, variant, twin] : twins) {
     if (twin.ok()) (*twin)->Unload();
   }
 }

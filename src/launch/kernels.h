@@ -25,25 +25,32 @@ class Kernel {
 
   const std::string& name() const { return name_; }
 
-  // The twin for a launch of `handle` on `stream`, ready to run. Built at the first launch.
-  absl::StatusOr<std::shared_ptr<Twin>> ReadyTwin(CUfunction handle,
-                                                  const std::shared_ptr<Context>& context,
-                                                  CUstream stream);
+  // The twin of that variant or, without one, the last that was asked for. Built when first needed.
+  absl::StatusOr<std::shared_ptr<Twin>> TwinIn(const std::shared_ptr<Context>& context,
+                                               std::optional<sass::Variant> variant);
+
+  // Brings a twin up to date with its original, for a launch of `handle` on `stream`.
+  absl::Status Refresh(Twin& twin, CUfunction handle, CUstream stream);
 
   // The cache preference is passed along because, unlike attributes, it cannot be read back.
   void NoteAttributesChanged(std::optional<CUfunc_cache> cache);
   void UnloadTwins();
 
  private:
-  std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Known(
-      const std::shared_ptr<Context>& context);
-  absl::StatusOr<std::shared_ptr<Twin>> TwinIn(const std::shared_ptr<Context>& context);
+  struct Built {
+    std::shared_ptr<Context> context;
+    sass::Variant variant;
+    absl::StatusOr<std::shared_ptr<Twin>> twin;
+  };
+
+  std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Known(const Context& context,
+                                                             std::optional<sass::Variant> variant);
 
   const std::shared_ptr<Module> module_;
   const std::string name_;
 
   std::mutex mutex_;
-  std::vector<std::pair<std::shared_ptr<Context>, absl::StatusOr<std::shared_ptr<Twin>>>> twins_;
+  std::vector<Built> twins_;  // The last that was asked for comes first.
   uint64_t attributes_version_ = 1;
   std::optional<CUfunc_cache> cache_;
 };

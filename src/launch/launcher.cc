@@ -71,47 +71,72 @@ std::shared_ptr<Context> ContextOf(CUstream stream) {
   return AllContexts().Current();
 }
 
-// Gives the twin its bounds and a place in the history.
-absl::Status Bind(const LaunchRequest& request, const std::shared_ptr<Twin>& twin, Context& context,
-                  Parameters& parameters) {
-  const sass::TwinLayout& layout = twin->layout();
-  LaunchRecord record{.twin = twin,
-                      .launched_at = report::CaptureStack(report::NativeDepth::kDeep),
-                      .forward_at = request.forward_at};
-  abi::LaunchHeader header = context.Header();
-  {
+// A launch's arguments, with the bounds that one twin needs for them.
+class Binding {
+ public:
+  explicit Binding(std::shared_ptr<Twin> twin)
+      : twin_(std::move(twin)), parameters_(twin_->layout()) {}
+
+  const sass::Variant& fastest() const { return filled_.fastest; }
+  void** arguments() { return parameters_.pointers(); }
+
+  absl::Status Fill(const LaunchRequest& request) {
+    CUSHADOW_RETURN_IF_ERROR(parameters_.Take(request));
+    const sass::TwinLayout& layout = twin_->layout();
     shadow::AllocationMap::View map(shadow::Allocations());
-    const bool searches = FillBounds(layout, twin->variable_roots(), map, parameters.bytes());
-    if (searches && Twin::DeviceHeapInUse()) {
+    epoch_ = map.epoch();
+    filled_ = FillBounds(layout, twin_->variable_roots(), map, parameters_.bytes());
+    if (filled_.searches && Twin::DeviceHeapInUse()) {
       return absl::UnimplementedError("it may use memory from malloc in a kernel");
     }
-    if (searches || layout.mirror_offset) {
-      const std::optional<abi::MapSnapshot> snapshot = map.Snapshot();
-      if (!snapshot) return absl::ResourceExhaustedError("there were too many live allocations");
-      header.snapshot = *snapshot;
-    }
-    record.epoch = map.epoch();
+    if (!filled_.searches && !layout.mirror_offset) return absl::OkStatus();
+    const std::optional<abi::MapSnapshot> snapshot = map.Snapshot();
+    if (!snapshot) return absl::ResourceExhaustedError("there were too many live allocations");
+    snapshot_ = *snapshot;
+    return absl::OkStatus();
   }
-  header.launch =
-      TheMonitor().history().Add(std::move(record), parameters.bytes().first(layout.slots_offset));
-  std::memcpy(&parameters.bytes()[layout.header_offset], &header, sizeof header);
-  return absl::OkStatus();
-}
+
+  // Gives the launch its place in the history.
+  void Record(const LaunchRequest& request, Context& context) {
+    const sass::TwinLayout& layout = twin_->layout();
+    abi::LaunchHeader header = context.Header();
+    header.snapshot = snapshot_;
+    header.launch =
+        TheMonitor().history().Add({.twin = twin_,
+                                    .launched_at = report::CaptureStack(report::NativeDepth::kDeep),
+                                    .forward_at = request.forward_at,
+                                    .epoch = epoch_},
+                                   parameters_.bytes().first(layout.slots_offset));
+    std::memcpy(&parameters_.bytes()[layout.header_offset], &header, sizeof header);
+  }
+
+ private:
+  std::shared_ptr<Twin> twin_;
+  Parameters parameters_;
+  Filled filled_;
+  shadow::Epoch epoch_ = 0;
+  abi::MapSnapshot snapshot_{};
+};
 
 // Returns whether it launched a twin. If not, the kernel needs none.
 absl::StatusOr<bool> LaunchTwin(Kernel& kernel, const LaunchRequest& request, Submit submit) {
   const std::shared_ptr<Context> context = ContextOf(request.stream);
   if (!context) return absl::FailedPreconditionError("its context is unknown");
-  CUSHADOW_ASSIGN_OR_RETURN(const auto twin,
-                            kernel.ReadyTwin(request.function, context, request.stream));
+  CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<Twin> twin, kernel.TwinIn(context, std::nullopt));
   if (twin->function() == nullptr) return false;
-  Parameters parameters(twin->layout());
-  CUSHADOW_RETURN_IF_ERROR(parameters.Take(request));
-  CUSHADOW_RETURN_IF_ERROR(Bind(request, twin, *context, parameters));
+  CUSHADOW_RETURN_IF_ERROR(context->Prepare());
+  std::optional<Binding> binding(twin);
+  CUSHADOW_RETURN_IF_ERROR(binding->Fill(request));
+  if (binding->fastest() != twin->layout().variant) {
+    twin = kernel.TwinIn(context, binding->fastest()).value_or(twin);
+    CUSHADOW_RETURN_IF_ERROR(binding.emplace(twin).Fill(request));
+  }
+  CUSHADOW_RETURN_IF_ERROR(kernel.Refresh(*twin, request.function, request.stream));
+  binding->Record(request, *context);
   // Counted first: the monitor may end the process before the driver has returned.
   Coverage& coverage = TheMonitor().coverage();
   coverage.CountChecked(1);
-  const CUresult result = submit(twin->function(), parameters.pointers(), nullptr);
+  const CUresult result = submit(twin->function(), binding->arguments(), nullptr);
   context->NoteTwinLaunch();
   if (result == CUDA_SUCCESS) return true;
   coverage.CountChecked(-1);

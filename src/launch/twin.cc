@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "base/options.h"
 #include "base/status.h"
 #include "launch/driver.h"
 #include "sass/kernel.h"
@@ -29,7 +28,8 @@ constinit std::atomic<bool> device_heap_in_use{false};
 bool Twin::DeviceHeapInUse() { return device_heap_in_use.load(std::memory_order_relaxed); }
 
 absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::string& name,
-                                                  const std::shared_ptr<Context>& context) {
+                                                  const std::shared_ptr<Context>& context,
+                                                  const sass::Variant& variant) {
   const ScopedContext scope(context->handle());
   CUSHADOW_ASSIGN_OR_RETURN(const auto cubin, module.CubinOf(name, *context));
   if (sass::UsesDeviceHeap(*cubin, name)) device_heap_in_use = true;
@@ -37,8 +37,7 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::str
     return absl::UnavailableError("its twin could not be loaded while other kernels kept running");
   }
   const sass::VariableAddresses variables = module.Variables(*cubin, context);
-  CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image, sass::Rewrite(*cubin, name, variables,
-                                                                 ProcessOptions().debug_slow_path));
+  CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image, sass::Rewrite(*cubin, name, variables, variant));
   auto twin = std::make_shared<Twin>();
   twin->name_ = name;
   twin->context_ = context;

@@ -20,7 +20,8 @@ class Twin {
   // Rewrites and loads it; one thread at a time. A failure with absl::StatusCode::kUnavailable
   // may not recur.
   static absl::StatusOr<std::shared_ptr<Twin>> Build(Module& module, const std::string& name,
-                                                     const std::shared_ptr<Context>& context);
+                                                     const std::shared_ptr<Context>& context,
+                                                     const sass::Variant& variant);
 
   // Whether some kernel that has run can call malloc, whose blocks we cannot see.
   static bool DeviceHeapInUse();

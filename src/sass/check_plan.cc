@@ -1,8 +1,8 @@
 #include "sass/check_plan.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
-#include <tuple>
 
 #include "base/status.h"
 #include "sass/bytes.h"
@@ -26,17 +26,20 @@ class Planner {
         resources_(resources),
         free_pairs_(resources.uniform_pairs) {}
 
-  absl::StatusOr<CheckPlan> Plan(bool all_slow) && {
+  absl::StatusOr<CheckPlan> Plan(const Variant& variant) && {
+    layout_.variant = variant;
     CUSHADOW_RETURN_IF_ERROR(SelectSites(TraceAddresses(kernel_, graph_)));
     TolerateWordAtomics();
     plan_.scratch_pair = TakePair();
     if (kernel_.calls_driver_functions) free_pairs_.clear();
     CUSHADOW_RETURN_IF_ERROR(LayOutClasses());
-    std::vector<size_t> tier_counts;
-    tier_counts.reserve(tiers_.size());
-    for (const Tiers& tiers : tiers_)
-      tier_counts.push_back(all_slow ? 0 : tiers.indexed.size() + tiers.ranks);
-    plan_.runs = FormRuns(kernel_, graph_, resources_, plan_, tier_counts);
+    std::vector<ClassChecks> checks;
+    checks.reserve(tiers_.size());
+    for (const Tiers& tiers : tiers_) {
+      checks.push_back({variant.all_slow ? 0 : tiers.indexed.size() + tiers.ranks,
+                        !variant.wide && tiers.indexed.empty()});
+    }
+    plan_.runs = FormRuns(kernel_, graph_, resources_, plan_, checks);
     AssignSlots();
     return std::move(plan_);
   }
@@ -122,6 +125,8 @@ class Planner {
   void AddIndexedTiers(uint32_t index) {
     TwinLayout::Class& each = layout_.classes[index];
     const Lineage& lineage = each.lineage;
+    each.has_indexed_roots = Count(lineage.added, Root::Kind::kIndexed) != 0;
+    if ((layout_.variant.anchored & Variant::Bit(index)) != 0) return;
     for (const RootId id : lineage.added) {
       const Root& root = layout_.roots[id];
       if (root.kind != Root::Kind::kIndexed || tiers_[index].indexed.size() == kMaxIndexedTiers)
@@ -165,19 +170,23 @@ class Planner {
     return absl::OkStatus();
   }
 
-  std::optional<uint32_t> SlotFor(const Term& term, uint32_t rank) {
-    const std::tuple key(term.class_index, rank, term.first, term.end);
+  std::optional<uint32_t> SlotFor(const Term& term, uint32_t rank, bool narrow) {
+    TwinLayout::Slot key{term.class_index, rank, term.first, term.end};
+    if (narrow) {
+      key.alignment = term.alignment;
+      key.residue = -term.access.offset & (term.alignment - 1);
+    }
     if (const auto known = slots_.find(key); known != slots_.end()) return known->second;
     if (!Reserve(kBoundsBytes)) return std::nullopt;
-    layout_.slots.push_back({term.class_index, rank, term.first, term.end});
+    layout_.slots.push_back(key);
     return slots_[key] = layout_.slots.size() - 1;
   }
 
-  bool AssignTiers(Term& term) {
+  bool AssignTiers(Term& term, bool narrow) {
     for (const RangesPlace& entry : tiers_[term.class_index].indexed)
       term.tiers.push_back({.mirror_entry = entry});
     for (uint32_t rank = 0; rank < tiers_[term.class_index].ranks; ++rank) {
-      const std::optional<uint32_t> slot = SlotFor(term, rank);
+      const std::optional<uint32_t> slot = SlotFor(term, rank, narrow);
       if (!slot) return false;
       term.tiers.push_back({.slot = *slot});
     }
@@ -187,8 +196,8 @@ class Planner {
   void AssignSlots() {
     std::vector<int64_t> weights;
     for (Run& run : plan_.runs) {
-      if (!std::ranges::all_of(run.terms, [&](Term& term) { return AssignTiers(term); }))
-        run.terms.clear();
+      const auto assign = [&](Term& term) { return AssignTiers(term, run.temporary.has_value()); };
+      if (!std::ranges::all_of(run.terms, assign)) run.terms.clear();
       weights.resize(layout_.slots.size());
       const int depth =
           graph_.blocks[graph_.block_of[plan_.sites[run.first_site].index]].loop_depth;
@@ -215,7 +224,7 @@ class Planner {
   std::vector<Tiers> tiers_;  // By class.
   std::vector<UReg> free_pairs_;
   std::optional<UReg> odd_register_;
-  absl::flat_hash_map<std::tuple<uint32_t, uint32_t, int32_t, int32_t>, uint32_t> slots_;
+  std::map<TwinLayout::Slot, uint32_t> slots_;
 };
 
 }  // namespace
@@ -226,8 +235,8 @@ int32_t UnindexedPointerOffset(const Instruction& load) {
 }
 
 absl::StatusOr<CheckPlan> PlanChecks(const Kernel& kernel, const FlowGraph& graph,
-                                     const Resources& resources, bool all_slow) {
-  return Planner(kernel, graph, resources).Plan(all_slow);
+                                     const Resources& resources, const Variant& variant) {
+  return Planner(kernel, graph, resources).Plan(variant);
 }
 
 }  // namespace cushadow::sass

@@ -40,8 +40,9 @@ struct Run {
   std::vector<Term> terms;  // None if the run always takes the slow path.
   int wait_mask = 0;        // Scoreboards to wait for before reading the addresses.
   Pred miss{0};
-  Pred scratch{0};
+  std::optional<Pred> scratch;
   std::optional<Reg> predicate_store;  // If those two are live, where they are kept meanwhile.
+  std::optional<Reg> temporary;        // Set if the terms have narrow bounds.
   std::optional<Reg> sum_pair;         // For addresses that are the sum of two registers.
 };
 
@@ -61,8 +62,7 @@ struct CheckPlan {
 // Where in constant bank 0 the pointer would be that an indexed root loads, if its index were zero.
 int32_t UnindexedPointerOffset(const Instruction& load);
 
-// `all_slow` leaves out every fast check.
 absl::StatusOr<CheckPlan> PlanChecks(const Kernel& kernel, const FlowGraph& graph,
-                                     const Resources& resources, bool all_slow);
+                                     const Resources& resources, const Variant& variant);
 
 }  // namespace cushadow::sass

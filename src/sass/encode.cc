@@ -111,6 +111,13 @@ Instruction ShiftRight(Reg dest, Reg source, int bits) {
       .Set(field::kHighHalf, 1);
 }
 
+Instruction RotateAdd(Reg dest, Reg source, int bits, const Source& b) {
+  if (bits == 0) return Add(dest, source, b);
+  return NoCarry(Make(Op::kLea, dest, source, b, source))
+      .Set(field::kHighHalf, 1)
+      .Set(field::kLeaShift, 32 - bits);
+}
+
 Instruction And(Reg dest, Reg a, const Source& b) {
   return NoCarry(Make(Op::kLop3, dest, a, b, kRZ)).Set(field::kLookupTable, kA & kB);
 }

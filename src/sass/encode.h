@@ -10,9 +10,11 @@ namespace cushadow::sass {
 
 struct Imm {
   int64_t value;  // Signed or unsigned, 32 bits.
+  bool operator==(const Imm&) const = default;
 };
 struct Const {
   int offset;  // In constant bank 0.
+  bool operator==(const Const&) const = default;
 };
 using Source = std::variant<Reg, UReg, Imm, Const>;
 
@@ -36,6 +38,8 @@ Instruction AddCarry(Reg dest, Reg a, const Source& b, Pred carry_in);
 Instruction MultiplyAdd(Reg dest, Reg a, Imm b, Reg c);
 Instruction MultiplyAddWide(Reg dest, Reg a, Imm b, Reg c, bool is_signed);
 Instruction ShiftRight(Reg dest, Reg source, int bits);
+// dest = (source rotated right by `bits`) + b
+Instruction RotateAdd(Reg dest, Reg source, int bits, const Source& b);
 Instruction And(Reg dest, Reg a, const Source& b);
 // result = (a & b) != 0 || also
 Instruction TestBits(Pred result, Reg a, const Source& b, Pred also = !kPT);

@@ -1,11 +1,14 @@
 #include "sass/fast_path.h"
 
+#include <bit>
 #include <map>
 
 namespace cushadow::sass {
 namespace {
 
-int BorrowedMask(const Run& run) { return 1 << run.miss.index | 1 << run.scratch.index; }
+int BorrowedMask(const Run& run) {
+  return 1 << run.miss.index | 1 << run.scratch.value_or(run.miss).index;
+}
 
 }  // namespace
 
@@ -90,42 +93,74 @@ void FastPath::EmitAlignmentTest(const Run& run, const Term& term, Reg address) 
   }
 }
 
-void FastPath::EmitCompares(const Run& run, size_t tier) {
-  int wait_mask = run.wait_mask;
-  const auto emit = [&](Instruction instruction, Pred guard) {
-    out_.Emit(instruction.If(guard).Wait(std::exchange(wait_mask, 0)));
-  };
-  for (const Term& term : run.terms) {
-    const GlobalAccess& access = term.access;
-    const Pred guard = access.guard;
-    Reg address = access.base;
-    if (access.uniform_base != kURZ || !access.base_is_pair) {
-      address = run.sum_pair.value();
-      emit(Add(address, access.base, access.uniform_base, run.scratch), kPT);
-      emit(AddCarry(address.high(), access.base_is_pair ? access.base.high() : kRZ,
-                    access.uniform_base.high(), run.scratch),
-           kPT);
-    }
-    const Source low = LoadBound(term, term.tiers[tier], false);
-    emit(Setp(run.scratch, Compare::kLt, address, low), kPT);
-    if (&term == &run.terms.front()) {  // This one also clears `miss` in inactive threads.
-      emit(SetpHigh(run.miss, Compare::kLt, address.high(), High(low), Combine::kAnd, guard,
-                    run.scratch),
-           kPT);
-    } else {
-      emit(SetpHigh(run.miss, Compare::kLt, address.high(), High(low), Combine::kOr, run.miss,
-                    run.scratch),
-           guard);
-    }
-    const Source high = LoadBound(term, term.tiers[tier], true);
-    emit(Setp(run.scratch, Compare::kGt, address, high), kPT);
-    if (term.alignment > 1) EmitAlignmentTest(run, term, address);
-    emit(SetpHigh(run.miss, Compare::kGt, address.high(), High(high), Combine::kOr, run.miss,
-                  run.scratch),
-         guard);
-  }
+void FastPath::Emit(Instruction instruction, Pred guard) {
+  out_.Emit(instruction.If(guard).Wait(std::exchange(wait_mask_, 0)));
+}
+
+void FastPath::EmitBranch(const Run& run, Assembler::Label missed) {
+  if (!std::exchange(accumulating_, false)) return;
   const Pred condition = run.terms.front().access.condition;
-  if (condition != kPT) emit(Logic(run.miss, kA & kB, run.miss, condition), kPT);
+  if (condition != kPT) Emit(Logic(run.miss, kA & kB, run.miss, condition));
+  out_.Emit(BranchIfAny(run.miss), missed);
+}
+
+Reg FastPath::EmitAddress(const Run& run, const GlobalAccess& access) {
+  if (access.uniform_base == kURZ && access.base_is_pair) return access.base;
+  const Reg sum = run.sum_pair.value();
+  const Pred carry = run.scratch.value();
+  Emit(Add(sum, access.base, access.uniform_base, carry));
+  Emit(AddCarry(sum.high(), access.base_is_pair ? access.base.high() : kRZ,
+                access.uniform_base.high(), carry));
+  return sum;
+}
+
+// The first compare also clears `miss` in inactive threads.
+void FastPath::Accumulate(const Run& run, Pred guard, Instruction compare) {
+  const bool first = !std::exchange(accumulating_, true);
+  compare.Set(field::kCompareCombine, static_cast<int>(first ? Combine::kAnd : Combine::kOr));
+  Emit(compare.Set(field::kPredIn, (first ? guard : run.miss).bits()), first ? kPT : guard);
+}
+
+void FastPath::EmitNarrow(const Run& run, const Term& term, const BoundsSource& source,
+                          Reg address) {
+  const Pred guard = term.access.guard;
+  const Reg distance = run.temporary.value();
+  const Source lower = LoadBound(term, source, false);
+  Emit(RotateAdd(distance, address, std::countr_zero<unsigned>(term.alignment), lower));
+  const Instruction within = Setp(run.miss, Compare::kGt, distance, High(lower));
+  // The other compare fills the wait for the distance, unless its bound needs the same registers.
+  const bool shares = lower == Source(plan_.scratch_pair.value_or(kURZ));
+  if (shares) Accumulate(run, guard, within);
+  Accumulate(run, guard,
+             Setp(run.miss, Compare::kNe, address.high(), LoadBound(term, source, true)));
+  if (!shares) Accumulate(run, guard, within);
+}
+
+void FastPath::EmitWide(const Run& run, const Term& term, const BoundsSource& source, Reg address,
+                        Assembler::Label missed) {
+  const Pred halfway = run.scratch.value_or(run.miss);
+  for (const Compare compare : {Compare::kLt, Compare::kGt}) {
+    if (!run.scratch) EmitBranch(run, missed);  // That frees the only predicate.
+    const Source bound = LoadBound(term, source, compare == Compare::kGt);
+    Emit(Setp(halfway, compare, address, bound));
+    Accumulate(
+        run, term.access.guard,
+        SetpHigh(run.miss, compare, address.high(), High(bound), Combine::kAnd, kPT, halfway));
+  }
+  EmitAlignmentTest(run, term, address);
+}
+
+void FastPath::EmitCompares(const Run& run, size_t tier, Assembler::Label missed) {
+  wait_mask_ = run.wait_mask;
+  for (const Term& term : run.terms) {
+    const Reg address = EmitAddress(run, term.access);
+    if (run.temporary) {
+      EmitNarrow(run, term, term.tiers[tier], address);
+    } else {
+      EmitWide(run, term, term.tiers[tier], address, missed);
+    }
+  }
+  EmitBranch(run, missed);
 }
 
 }  // namespace cushadow::sass

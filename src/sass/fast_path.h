@@ -1,5 +1,5 @@
-// The inline part of a check: compares that leave a run's `miss` predicate set in the threads
-// whose accesses may be bad.
+// The inline part of a check: compares, and a branch that the whole warp takes if the access of any
+// thread may be bad.
 #pragma once
 
 #include "sass/assembler.h"
@@ -22,9 +22,16 @@ class FastPath {
   void EmitSave(const Run& run);
   void EmitRestore(const Run& run);
 
-  void EmitCompares(const Run& run, size_t tier);
+  void EmitCompares(const Run& run, size_t tier, Assembler::Label missed);
 
  private:
+  void Emit(Instruction instruction, Pred guard = kPT);
+  void EmitBranch(const Run& run, Assembler::Label missed);
+  Reg EmitAddress(const Run& run, const GlobalAccess& access);
+  void Accumulate(const Run& run, Pred guard, Instruction compare);
+  void EmitNarrow(const Run& run, const Term& term, const BoundsSource& source, Reg address);
+  void EmitWide(const Run& run, const Term& term, const BoundsSource& source, Reg address,
+                Assembler::Label missed);
   Source LoadBound(const Term& term, const BoundsSource& source, bool upper);
   void EmitAlignmentTest(const Run& run, const Term& term, Reg address);
   int SlotOffset(uint32_t slot, bool upper) const;
@@ -33,6 +40,8 @@ class FastPath {
   const Resources& resources_;
   const CheckPlan& plan_;
   Assembler& out_;
+  int wait_mask_ = 0;          // For the next instruction.
+  bool accumulating_ = false;  // Whether `miss` holds the result of earlier compares.
 };
 
 }  // namespace cushadow::sass

@@ -78,6 +78,12 @@ absl::StatusOr<std::optional<GlobalAccess>> DecodeGlobalAccess(const Instruction
       .zero_fill = op == kLdgsts && instruction.Has(field::kZeroFill),
       .strong = instruction.Int(field::kMemoryOrder) >= kFirstStrongOrder,
       .compare_and_swap = op == kAtomCas || op == kAtomgCas};
+  if (op == kAtomFloat || op == kAtomgFloat || op == kRedgFloat) {
+    constexpr int kSingle = 9;  // The other types of four bytes are pairs.
+    access.adds_two_halves = access.bytes == 4 &&
+                             instruction.Int(field::kFloatDataType) < kSingle &&
+                             !instruction.Has(field::kFloatOperation);
+  }
   if (access.guard == !kPT || access.condition == !kPT) return std::nullopt;
   if (access.guard == kPT) std::swap(access.guard, access.condition);
   if (layout->has_uniform && !instruction.Has(layout->uniform_is_descriptor)) {

@@ -25,6 +25,7 @@ struct GlobalAccess {
   bool zero_fill = false;  // The address's low bits count bytes at the end that are not read.
   bool strong = false;     // Volatile, or part of a protocol between threads.
   bool compare_and_swap = false;
+  bool adds_two_halves = false;  // An atomic addition of two 16-bit numbers.
 
   // The registers and predicates that decide what it touches.
   RegisterSet Inputs() const;

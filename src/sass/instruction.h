@@ -109,6 +109,7 @@ inline constexpr Field kFloatDataType{73, 4};
 inline constexpr Field kMemoryOrder{77, 4};
 inline constexpr Field kZeroFill{82, 1};
 inline constexpr Field kAtomicOperation{87, 4};
+inline constexpr Field kFloatOperation{88, 2};  // Zero for addition.
 
 // Control flow. Displacements count from the next instruction.
 inline constexpr Field kBranchLow{16, 8};  // In words, as is the high part.

@@ -7,6 +7,8 @@
 namespace cushadow::sass {
 namespace {
 
+const RegisterSet kGeneral = ~RegisterSet() >> (kRegisterIds - kFirstUReg);
+
 RegisterSet UnionAfter(const std::array<RegisterSet, kScoreboards + 1>& sets, int mask) {
   RegisterSet all;
   for (size_t i = 0; i < sets.size(); ++i) {
@@ -14,6 +16,42 @@ RegisterSet UnionAfter(const std::array<RegisterSet, kScoreboards + 1>& sets, in
   }
   return all;
 }
+
+// The live registers at one place in a block. A value that only guarded instructions read is dead
+// before a write under the same guard.
+class LiveSet {
+ public:
+  explicit LiveSet(const RegisterSet& live) : always_(live) {}
+
+  RegisterSet All() const {
+    RegisterSet all = always_;
+    for (const RegisterSet& set : guarded_) all |= set;
+    return all;
+  }
+
+  void StepBack(const Instruction& instruction, const Effects& effects) {
+    const Opcode& opcode = *Describe(instruction);
+    // Some instructions read the registers of other threads.
+    const bool own_thread =
+        !opcode.Is(trait::kUniform | trait::kUniformDest | trait::kMatrix | trait::kOrdered) &&
+        instruction.op() != Op::kShfl;
+    const Pred guard = own_thread ? instruction.guard() : kPT;
+    if (guard != kPT && !opcode.Is(trait::kVagueWidth))
+      guarded_[guard.bits()] &= ~(effects.writes & kGeneral);
+    const RegisterSet survives = ~effects.kills;
+    always_ &= survives;
+    for (uint32_t bits = 0; bits < guarded_.size(); ++bits) {
+      guarded_[bits] &= survives;
+      if (effects.writes[Id(Pred::FromBits(bits))]) always_ |= std::exchange(guarded_[bits], {});
+    }
+    always_ |= guard == kPT ? effects.reads : effects.reads & ~kGeneral;
+    if (guard != kPT) guarded_[guard.bits()] |= effects.reads & kGeneral;
+  }
+
+ private:
+  RegisterSet always_;
+  std::array<RegisterSet, 16> guarded_;  // By the guard's bits.
+};
 
 class Liveness {
  public:
@@ -36,20 +74,17 @@ class Liveness {
     return live;
   }
 
-  void StepBack(Index index, RegisterSet& live) const {
-    live &= ~kernel_.effects[index].kills;
-    live |= kernel_.effects[index].reads;
-  }
-
  private:
   void Solve() {
     std::vector<RegisterSet> survives(graph_.blocks.size());
     for (BlockId id = 0; id < graph_.blocks.size(); ++id) {
       survives[id].set();
+      LiveSet live({});
       for (Index i = graph_.blocks[id].end; i-- > graph_.blocks[id].begin;) {
-        StepBack(i, live_in_[id]);
+        live.StepBack(kernel_.code[i], kernel_.effects[i]);
         survives[id] &= ~kernel_.effects[i].kills;
       }
+      live_in_[id] = live.All();
     }
     for (bool changed = true; std::exchange(changed, false);) {
       for (BlockId id = graph_.blocks.size(); id-- > 0;) {
@@ -76,7 +111,6 @@ void Advance(const Instruction& instruction, const Effects& effects, InFlight& s
   const bool late = Describe(instruction)->Is(trait::kLate) || on_write != InFlight::kUnguarded ||
                     on_read != kNoScoreboard;
   if (late) {
-    static const RegisterSet kGeneral = ~RegisterSet() >> (kRegisterIds - kFirstUReg);
     state.writes[on_write] |= effects.writes;
     state.reads[on_read < kScoreboards ? on_read : on_write] |= effects.reads & kGeneral;
   } else if (effects.kills.any()) {
@@ -142,11 +176,12 @@ std::vector<RegisterUse> FindRegisterUse(const Kernel& kernel, const FlowGraph& 
       if (kernel.sites[last].index == i) uses[last++].in_flight = state;
       Advance(kernel.code[i], kernel.effects[i], state);
     }
-    RegisterSet live = liveness.LiveOut(block);
+    LiveSet live(liveness.LiveOut(block));
     Index i = block.end;
     for (size_t site = last; site-- > first;) {
-      while (i > kernel.sites[site].index) liveness.StepBack(--i, live);
-      uses[site].live = live;
+      for (; i > kernel.sites[site].index; --i)
+        live.StepBack(kernel.code[i - 1], kernel.effects[i - 1]);
+      uses[site].live = live.All();
     }
   }
   return uses;

@@ -97,8 +97,7 @@ class CodeWriter {
       return;
     }
     fast_.EmitSave(run);
-    fast_.EmitCompares(run, 0);
-    out_.Emit(BranchIfAny(run.miss), labels.careful);
+    fast_.EmitCompares(run, 0, labels.careful);
     out_.Bind(labels.passed);
     fast_.EmitRestore(run);
   }
@@ -131,8 +130,7 @@ class CodeWriter {
     out_.AssumeRecentWrites();
     for (size_t tier = 1; !run.terms.empty() && tier < run.terms.front().tiers.size(); ++tier) {
       const Label missed = out_.NewLabel();
-      fast_.EmitCompares(run, tier);
-      out_.Emit(BranchIfAny(run.miss), missed);
+      fast_.EmitCompares(run, tier, missed);
       out_.Emit(Branch(), labels.passed);
       out_.Bind(missed);
     }
@@ -187,13 +185,13 @@ absl::Status ResolveImmediates(Kernel& kernel, const VariableAddresses& variable
 }  // namespace
 
 absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name,
-                                  const VariableAddresses& variables, bool all_slow) {
+                                  const VariableAddresses& variables, const Variant& variant) {
   CUSHADOW_ASSIGN_OR_RETURN(Kernel kernel, DecodeKernel(cubin, name));
   if (kernel.sites.empty()) return TwinImage();
   CUSHADOW_RETURN_IF_ERROR(ResolveImmediates(kernel, variables));
   const FlowGraph graph(kernel);
   CUSHADOW_ASSIGN_OR_RETURN(const Resources resources, FindResources(kernel));
-  CUSHADOW_ASSIGN_OR_RETURN(CheckPlan plan, PlanChecks(kernel, graph, resources, all_slow));
+  CUSHADOW_ASSIGN_OR_RETURN(CheckPlan plan, PlanChecks(kernel, graph, resources, variant));
   if (plan.sites.empty()) return TwinImage();
   CUSHADOW_ASSIGN_OR_RETURN(const TwinCode code,
                             CodeWriter(kernel, graph, resources, plan).Write());

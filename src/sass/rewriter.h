@@ -25,6 +25,6 @@ struct TwinImage {
 
 // Fails, with a reason that reads well after the kernel's name, if it cannot be rewritten.
 absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name,
-                                  const VariableAddresses& variables, bool all_slow);
+                                  const VariableAddresses& variables, const Variant& variant);
 
 }  // namespace cushadow::sass

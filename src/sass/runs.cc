@@ -16,9 +16,10 @@ class RunBuilder {
              size_t first_site)
       : kernel_(kernel), resources_(resources), plan_(plan), run_{first_site, first_site + 1} {}
 
-  Run Build(Index block_end, std::span<const size_t> tier_counts) && {
-    const size_t tiers = tier_counts[plan_.class_of_site[run_.first_site]];
+  Run Build(Index block_end, std::span<const ClassChecks> classes) && {
+    const auto [tiers, narrow] = classes[plan_.class_of_site[run_.first_site]];
     if (tiers == 0) return run_;
+    narrow_ = narrow;
     ChooseWait();
     FindFreeRegisters();
     if (!Borrow(first_.access)) return run_;
@@ -32,8 +33,9 @@ class RunBuilder {
       if (plan_.sites[site].index == i) {
         const GlobalAccess& access = plan_.sites[site].access;
         const uint32_t class_index = plan_.class_of_site[site];
-        const bool same_tiers = tiers == 1 ? tier_counts[class_index] == 1
-                                           : class_index == run_.terms.front().class_index;
+        const bool same_tiers =
+            tiers == 1 ? classes[class_index].tiers == 1 && classes[class_index].narrow == narrow
+                       : class_index == run_.terms.front().class_index;
         if (!same_tiers || (access.Inputs() & changed).any() ||
             access.condition != first_.access.condition || !Borrow(access)) {
           break;
@@ -72,23 +74,32 @@ class RunBuilder {
           predicates.push_back(each);
       }
     }
-    if (predicates.size() < 2) return false;
     RegisterSet general = free_ & resources_.overwritable & ~inputs;
-    std::optional<Reg> sum_pair;
-    if (access.uniform_base != kURZ || !access.base_is_pair || run_.sum_pair) {
-      sum_pair = FirstPair(general);
-      if (!sum_pair) return false;
-      general.reset(Id(*sum_pair)).reset(Id(sum_pair->high()));
-    }
-    std::optional<Reg> store;
-    if (!free_[Id(predicates[1])]) {
-      if (general.none()) return false;
-      store = Reg{static_cast<int>(general._Find_first())};
-    }
+    const auto take = [&]() -> std::optional<Reg> {
+      if (general.none()) return std::nullopt;
+      const Reg first{static_cast<int>(general._Find_first())};
+      general.reset(Id(first));
+      return first;
+    };
+    const bool sums = access.uniform_base != kURZ || !access.base_is_pair || run_.sum_pair;
+    const std::optional<Reg> sum_pair = sums ? FirstPair(general) : std::nullopt;
+    if (sums && !sum_pair) return false;
+    if (sum_pair) general.reset(Id(*sum_pair)).reset(Id(sum_pair->high()));
+
+    const size_t needed = sums ? 2 : 1;  // The second is for the carry.
+    if (predicates.size() < needed) return false;
+    const bool saves = !free_[Id(predicates[needed - 1])];
+    const std::optional<Reg> store = saves ? take() : std::nullopt;
+    if (saves && !store) return false;
+    std::optional<Reg> temporary;
+    if (narrow_) temporary = sums ? sum_pair : take();
+
     inputs_ = inputs;
     run_.miss = predicates[0];
-    run_.scratch = predicates[1];
+    run_.scratch.reset();
+    if (predicates.size() > 1 && (saves || free_[Id(predicates[1])])) run_.scratch = predicates[1];
     run_.predicate_store = store;
+    run_.temporary = temporary;
     run_.sum_pair = sum_pair;
     return true;
   }
@@ -124,16 +135,17 @@ class RunBuilder {
   RegisterSet in_flight_;
   RegisterSet free_;
   RegisterSet inputs_;
+  bool narrow_ = false;
 };
 
 }  // namespace
 
 std::vector<Run> FormRuns(const Kernel& kernel, const FlowGraph& graph, const Resources& resources,
-                          const CheckPlan& plan, std::span<const size_t> tier_counts) {
+                          const CheckPlan& plan, std::span<const ClassChecks> classes) {
   std::vector<Run> runs;
   for (size_t site = 0; site < plan.sites.size(); site = runs.back().end_site) {
     const Index block_end = graph.blocks[graph.block_of[plan.sites[site].index]].end;
-    runs.push_back(RunBuilder(kernel, resources, plan, site).Build(block_end, tier_counts));
+    runs.push_back(RunBuilder(kernel, resources, plan, site).Build(block_end, classes));
   }
   return runs;
 }

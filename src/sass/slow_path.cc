@@ -293,6 +293,25 @@ absl::StatusOr<RegisterSet> SlowPath::Borrowed(const Site& site) const {
   return borrowed;
 }
 
+// PyTorch adds to one 16-bit element by adding zero to its neighbour too, even past the last one.
+void SlowPath::ExcuseZeroHalf(const Site& site) {
+  constexpr int64_t kUpperMagnitude = 0x7fff0000;
+  const Reg link = resources_.slow_path_pairs[kLinkPair];
+  Reg data{kernel_.code[site.index].Int(field::kSourceB)};
+  for (const size_t pair : {kLinkPair, kAddressPair}) {
+    const int word = data.index - resources_.slow_path_pairs[pair].index;
+    if (word != 0 && word != 1) continue;
+    out_.Emit(LoadFrame(k32, link, PairSlot(pair) + 4 * word));
+    data = link;
+    break;
+  }
+  out_.Emit(And(link, data, Imm{kUpperMagnitude}));
+  out_.Emit(Add(link, link, Imm{-1}));
+  out_.Emit(ShiftRight(link, link, 31));
+  out_.Emit(MultiplyAdd(link.high(), link, Imm{-(2 << abi::kNeededBytesShift)}, link.high())
+                .If(site.access.guard));
+}
+
 Label SlowPath::EmitSite(const Site& site, const RangesPlace& ranges) {
   const GlobalAccess& access = site.access;
   const Reg link = resources_.slow_path_pairs[kLinkPair];
@@ -321,6 +340,7 @@ Label SlowPath::EmitSite(const Site& site, const RangesPlace& ranges) {
       out_.Emit(Add(descriptor, descriptor, ranges.index).If(access.guard));
   }
   if (access.condition != kPT) out_.Emit(Select(descriptor, descriptor, kRZ, access.condition));
+  if (access.adds_two_halves) ExcuseZeroHalf(site);
   const Label back = out_.NewLabel();
   out_.EmitOffsetOf(link, back);
   out_.Emit(Call(), routine_);

@@ -40,6 +40,7 @@ class SlowPath {
 
  private:
   std::optional<Reg> AddressPair(const Site& site) const;
+  void ExcuseZeroHalf(const Site& site);
 
   const Kernel& kernel_;
   const Resources& resources_;

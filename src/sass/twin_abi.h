@@ -68,6 +68,17 @@ struct Bounds {
   bool operator==(const Bounds&) const = default;
 };
 inline constexpr Bounds kNothing{1, 0};
+
+// Takes the place of a fast path's Bounds where all good values share their upper word. The lower
+// word is rotated right by the bits that alignment fixes, so one compare tests range and alignment.
+struct NarrowBounds {
+  uint32_t minus_first;  // Rotated, then negated.
+  uint32_t span;         // From the first good value to the last, rotated.
+  uint32_t upper;
+  uint32_t unused;
+};
+// Admits only one arbitrary value, far outside any address space.
+inline constexpr NarrowBounds kNarrowNothing{0x7f4a7c15, 0, 0x9e3779b9, 0};
 // As a class's first range: any range in the map is legal.
 inline constexpr Bounds kSearchMap{uint64_t{3} << 62, uint64_t{1} << 62};
 inline constexpr uint32_t kMaxRanges = 3;

@@ -1,6 +1,7 @@
 // What the host must know to launch a twin and to read its posts.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -12,6 +13,19 @@
 
 namespace cushadow::sass {
 
+// A kernel can have several twins. Each is correct for any launch, but fast only for some.
+struct Variant {
+  bool all_slow = false;  // Without any fast check.
+  bool wide = false;      // Also fast for ranges that cross a multiple of 4 GiB.
+  // A bit for each class whose pointer is a plain parameter, so that its indexed roots are strides.
+  uint64_t anchored = 0;
+
+  static uint64_t Bit(size_t class_index) {
+    return uint64_t{1} << std::min<size_t>(class_index, 63);
+  }
+  bool operator==(const Variant&) const = default;
+};
+
 // All offsets count from the start of the twin's parameters.
 struct TwinLayout {
   struct Class {
@@ -20,6 +34,7 @@ struct TwinLayout {
     uint32_t range_count = 1;
     // If set, the slow path judges by this root's entry in the mirror instead.
     std::optional<RootId> indexed_root;
+    bool has_indexed_roots = false;
   };
 
   // The bounds of a register for accesses from `first` to `end` bytes after it.
@@ -28,6 +43,11 @@ struct TwinLayout {
     uint32_t rank;  // Which of the class's ranges.
     int32_t first;
     int32_t end;
+    // If nonzero, it holds abi::NarrowBounds, for values that leave `residue` when divided by this.
+    uint16_t alignment;
+    uint16_t residue;
+
+    auto operator<=>(const Slot&) const = default;
   };
 
   struct SlowSite {
@@ -37,6 +57,7 @@ struct TwinLayout {
     GlobalAccess access;
   };
 
+  Variant variant;
   std::vector<Parameter> parameters;  // The original's.
   uint32_t parameter_base = 0;
   uint32_t original_bytes = 0;

@@ -200,6 +200,12 @@ KERNEL bulk_store(int* out) {
 }
 #endif
 
+// Adds `low` and `high` to the two halves of the last word, as PyTorch does for one element.
+KERNEL add_halves(unsigned* words, int last, unsigned short low, unsigned short high) {
+  const unsigned both = low | static_cast<unsigned>(high) << 16;
+  asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(words + last), "r"(both) : "memory");
+}
+
 KERNEL use_heap(int* out) {
   auto* volatile block = static_cast<int*>(malloc(sizeof(int)));
   *block = 9;

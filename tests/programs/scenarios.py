@@ -401,5 +401,12 @@ def after_printf(gpu, bug):
     return read(out, 4)
 
 
+@scenario("out-of-bounds", "atomic", size=10, offset=8, needs_gpu=True)
+def nonzero_half_past_the_end(gpu, bug):
+    one, halves = 0x3C00, array([0] * 5, "H")
+    gpu.launch("add_halves", 1, 3, halves, 2, one, one * bug)  # CULPRIT
+    return read(halves, 5, "H")
+
+
 if __name__ == "__main__":
     print(json.dumps(SCENARIOS[sys.argv[1]]["run"](Gpu(), int(sys.argv[2] == "bug"))))

@@ -20,7 +20,7 @@ absl::Status RewriteAll(const std::string& path, const std::string& folder) {
     variables[symbol] = (uint64_t{1} << 40) + symbol * uint64_t{4096};
   int saved = 0;
   for (const std::string& name : cubin->KernelNames()) {
-    const absl::StatusOr<TwinImage> twin = Rewrite(*cubin, name, variables, false);
+    const absl::StatusOr<TwinImage> twin = Rewrite(*cubin, name, variables, {});
     if (!twin.ok()) {
       std::cout << "refused\t" << name << "\t" << twin.status().message() << "\n";
       continue;
