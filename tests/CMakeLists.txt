@@ -23,6 +23,10 @@ target_link_options(fake_driver PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
 
+add_executable(linked_client programs/linked_client.cc)
+target_link_libraries(linked_client PRIVATE fake_driver)
+set_target_properties(linked_client PROPERTIES SKIP_BUILD_RPATH ON)
+
 add_executable(rewrite_all tools/rewrite_all.cc)
 target_link_libraries(rewrite_all PRIVATE cushadow_sass)
 
@@ -31,4 +35,4 @@ add_executable(unit_tests ${unit_sources})
 target_compile_definitions(unit_tests PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(unit_tests PRIVATE cushadow_launch GTest::gmock GTest::gtest_main)
 
-add_custom_target(tests DEPENDS cuda_programs fake_driver rewrite_all unit_tests)
+add_custom_target(tests DEPENDS cuda_programs fake_driver linked_client rewrite_all unit_tests)

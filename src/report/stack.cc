@@ -1,8 +1,5 @@
 #include "report/stack.h"
 
-#define UNW_LOCAL_ONLY
-#include <libunwind.h>
-
 #include <array>
 #include <cstring>
 #include <mutex>
@@ -11,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/per_process.h"
+#include "report/native_stack.h"
 #include "report/python_stack.h"
 #include "report/symbols.h"
 
@@ -18,11 +16,11 @@ namespace cushadow::report {
 namespace {
 
 constexpr size_t kMaxPythonFrames = 128;
-constexpr auto kMaxNativeFrames = static_cast<size_t>(NativeDepth::kDeep);
+static_assert(static_cast<size_t>(NativeDepth::kDeep) <= kMaxNativeFrames);
 
 // A Python frame as an index into Table::python_frames, and whether native code called it.
 using PythonEntry = std::pair<uint32_t, bool>;
-using Record = std::pair<std::vector<void*>, std::vector<PythonEntry>>;
+using Record = std::pair<NativeStackId, std::vector<PythonEntry>>;
 
 struct Table {
   std::mutex mutex;
@@ -48,8 +46,8 @@ struct Table {
     return known->second;
   }
 
-  StackId Intern(std::span<void*> native, std::span<const PythonPosition> python) {
-    Record record{{native.begin(), native.end()}, {}};
+  StackId Intern(NativeStackId native, std::span<const PythonPosition> python) {
+    Record record{native, {}};
     for (const PythonPosition& position : python) {
       record.second.emplace_back(InternFrame(position), position.called_from_native != 0);
     }
@@ -61,8 +59,9 @@ struct Table {
 
 // Laid out so that a whole capture is one run of bytes, which one lookup finds again.
 struct Capture {
-  size_t python_count;
-  std::array<PythonPosition, kMaxPythonFrames + kMaxNativeFrames / 2> storage;
+  NativeStackId native;
+  uint32_t python_count;
+  std::array<PythonPosition, kMaxPythonFrames> python;
 };
 
 bool IsInterpreter(std::string_view module) {
@@ -73,13 +72,12 @@ bool IsInterpreter(std::string_view module) {
 }  // namespace
 
 StackId CaptureStack(NativeDepth depth) {
-  Capture capture;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled as far as it is read.
-  capture.python_count = WalkPythonStack({capture.storage.data(), kMaxPythonFrames});
-  auto** native = reinterpret_cast<void**>(&capture.storage[capture.python_count]);
-  const size_t native_count =
-      depth == NativeDepth::kNone ? 0 : std::max(0, unw_backtrace(native, static_cast<int>(depth)));
+  Capture capture;  // Filled only as far as it is read.
+  capture.native = CaptureNativeStack(static_cast<size_t>(depth));
+  capture.python_count = WalkPythonStack(capture.python);
+  const std::span python(capture.python.data(), capture.python_count);
   const std::string_view bytes(reinterpret_cast<const char*>(&capture),
-                               reinterpret_cast<const char*>(native + native_count));
+                               offsetof(Capture, python) + python.size_bytes());
 
   auto& table = PerProcess<Table>();
   const std::lock_guard lock(table.mutex);
@@ -91,14 +89,13 @@ StackId CaptureStack(NativeDepth depth) {
   if (const auto known = table.by_bytes.find(bytes); known != table.by_bytes.end()) {
     return known->second;
   }
-  const StackId id =
-      table.Intern({native, native_count}, {capture.storage.data(), capture.python_count});
+  const StackId id = table.Intern(capture.native, python);
   table.by_bytes.emplace(bytes, id);
   return id;
 }
 
 Stack ResolveStack(StackId id) {
-  std::vector<void*> native;
+  NativeStackId native{};
   std::vector<std::pair<Frame, bool>> python;
   {
     auto& table = PerProcess<Table>();
@@ -111,7 +108,7 @@ Stack ResolveStack(StackId id) {
   }
   Stack stack;
   auto next = python.begin();
-  for (void* address : native) {
+  for (void* address : ReturnAddresses(native)) {
     Frame frame = DescribeReturnAddress(address);
     if (frame.function.starts_with("_PyEval_EvalFrameDefault")) {
       for (bool entry = false; !entry && next != python.end(); ++next) {

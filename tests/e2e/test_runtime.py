@@ -1,4 +1,4 @@
-"""A CUDA C++ program with the static runtime, which only the real driver can serve."""
+"""C++ programs: linked to the driver, or with the static runtime, which needs the real one."""
 
 import pytest
 from conftest import BUILD
@@ -31,3 +31,10 @@ def test_fixed_program_shares_its_variables_with_the_twin(gpu, program):
     result = gpu.checked(BUILD / "tests" / program, "fixed")
     assert (result.status, result.stdout) == (0, "6 after 2 launches\n"), result
     assert result.summary["checked_launches"] == 2
+
+
+@pytest.mark.parametrize("way", ["linked", "by_address", "per_thread"])
+def test_every_way_to_the_driver_is_checked(run, way):
+    result = run.checked(BUILD / "tests/linked_client", way, BUILD / "tests/kernels.cubin")
+    assert (result.status, result.finding["allocation"]["size"]) == (1, 40)
+    assert "FillTooMany" in functions(result.finding["stack"])

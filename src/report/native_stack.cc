@@ -1,0 +1,130 @@
+// Unwinding costs microseconds, and a trainer has the same few hundred stacks at every step. So a
+// stack that recurs is remembered by where its return addresses lie, and recognised by reading
+// those words: each one that matches fixes the size of a frame, and so the place of the next.
+
+#include "report/native_stack.h"
+
+#define UNW_LOCAL_ONLY
+#include <libunwind.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/per_process.h"
+
+namespace cushadow::report {
+namespace {
+
+constexpr size_t kMaxShapesPerPlace = 16;
+constexpr size_t kMaxPlaces = 1 << 14;
+constexpr uint32_t kSightingsToRemember = 4;  // Finding the words takes a far slower unwind.
+
+struct Word {
+  void* const* at;
+  void* value;
+};
+
+struct Shape {
+  NativeStackId id;
+  std::vector<Word> words;
+};
+
+using Place = std::pair<const void*, size_t>;  // The innermost frame, and the depth asked for.
+
+class Table {
+ public:
+  std::optional<NativeStackId> Recognise(Place place) {
+    const std::lock_guard lock(mutex_);
+    const auto known = shapes_.find(place);
+    if (known == shapes_.end()) return std::nullopt;
+    for (const Shape& shape : known->second) {
+      if (Matches(shape)) return shape.id;
+    }
+    return std::nullopt;
+  }
+
+  // Also says whether it is time to remember the stack's shape.
+  std::pair<NativeStackId, bool> Intern(std::span<void*> addresses) {
+    const std::lock_guard lock(mutex_);
+    const auto [known, fresh] = ids_.try_emplace(std::vector(addresses.begin(), addresses.end()),
+                                                 Known{static_cast<NativeStackId>(stacks_.size())});
+    if (fresh) stacks_.push_back(known->first);
+    // Ever more rarely, for a stack that lies elsewhere each time.
+    const uint32_t sightings = ++known->second.sightings;
+    return {known->second.id, sightings >= kSightingsToRemember && std::has_single_bit(sightings)};
+  }
+
+  void Remember(Place place, Shape shape) {
+    const std::lock_guard lock(mutex_);
+    if (shapes_.size() == kMaxPlaces) shapes_.clear();
+    std::vector<Shape>& shapes = shapes_[place];
+    if (shapes.size() == kMaxShapesPerPlace) shapes.erase(shapes.begin());
+    shapes.push_back(std::move(shape));
+  }
+
+  std::vector<void*> Addresses(NativeStackId id) {
+    const std::lock_guard lock(mutex_);
+    return stacks_.at(static_cast<size_t>(id));
+  }
+
+ private:
+  struct Known {
+    NativeStackId id;
+    uint32_t sightings = 0;
+  };
+
+  [[gnu::no_sanitize_address]] static bool Matches(const Shape& shape) {
+    return std::ranges::all_of(shape.words, [](Word word) { return *word.at == word.value; });
+  }
+
+  std::mutex mutex_;
+  std::vector<std::vector<void*>> stacks_{1};
+  absl::flat_hash_map<std::vector<void*>, Known> ids_;
+  absl::flat_hash_map<Place, std::vector<Shape>> shapes_;
+};
+
+// The words above `frame` that hold `addresses`. None if they are not all plain calls'.
+[[gnu::noinline]] std::vector<Word> FindWords(const void* frame, std::span<void*> addresses) {
+  unw_context_t context;
+  unw_cursor_t cursor;
+  std::vector<Word> words;
+  if (unw_getcontext(&context) != 0 || unw_init_local(&cursor, &context) != 0) return {};
+  while (words.size() < addresses.size() && unw_step(&cursor) > 0) {
+    unw_word_t stack_pointer = 0;
+    if (unw_get_reg(&cursor, UNW_REG_SP, &stack_pointer) != 0) return {};
+    void* const* at = reinterpret_cast<void* const*>(stack_pointer) - 1;
+    if (at <= frame) continue;
+    if (*at != addresses[words.size()]) return {};
+    words.push_back({at, *at});
+  }
+  return words.size() == addresses.size() ? words : std::vector<Word>();
+}
+
+}  // namespace
+
+[[gnu::noinline]] NativeStackId CaptureNativeStack(size_t depth) {
+  if (depth == 0) return NativeStackId::kEmpty;
+  auto& table = PerProcess<Table>();
+  const Place place(__builtin_frame_address(0), depth);
+  if (const std::optional<NativeStackId> id = table.Recognise(place)) return *id;
+
+  std::array<void*, kMaxNativeFrames> buffer;
+  const int count = unw_backtrace(buffer.data(), static_cast<int>(std::min(depth, buffer.size())));
+  if (count <= 1) return NativeStackId::kEmpty;
+  const std::span<void*> callers = std::span(buffer).subspan(1, count - 1);
+  const auto [id, recurs] = table.Intern(callers);
+  if (recurs) {
+    std::vector<Word> words = FindWords(place.first, callers);
+    if (!words.empty()) table.Remember(place, {id, std::move(words)});
+  }
+  return id;
+}
+
+std::vector<void*> ReturnAddresses(NativeStackId id) { return PerProcess<Table>().Addresses(id); }
+
+}  // namespace cushadow::report

@@ -1,0 +1,89 @@
+"""The command's options and statuses, and the files that it and the library need."""
+
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, CUSHADOW, LIBRARY, PROGRAMS, PYTHON
+
+BUG = (PROGRAMS / "scenarios.py", "one_past_the_end", "bug")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "missing command"),
+        (["walk"], "unknown command 'walk'"),
+        (["run"], "run needs a command"),
+        (["run", "--keep-goin", "--", "true"], "unknown option '--keep-goin'"),
+        (["run", "--mode=fast", "--", "true"], "takes full or watch, not 'fast'"),
+        (["run", "--json=/no/such/folder/log", "--", "true"], "cannot write /no/such/folder/log"),
+        (["run", "--", "no-such-program"], "cannot run 'no-such-program'"),
+        (["run", "--", "true"], "never used CUDA"),
+    ],
+)
+def test_mistake_gets_one_line_and_status_2(fake, arguments, message):
+    result = fake.native(CUSHADOW, *arguments)
+    assert (result.status, result.stdout, result.stderr.count("\n")) == (2, "", 1), result
+    assert message in result.stderr
+
+
+def test_bad_variable_stops_a_preloaded_program_before_it_starts(fake):
+    result = fake.preloaded("echo", "started", options="colour=1")
+    assert (result.status, result.stdout) == (2, "")
+    assert "unknown option 'colour'" in result.stderr
+
+
+def test_help_and_version(fake):
+    assert "--keep-going" in fake.native(CUSHADOW, "--help").stdout
+    assert re.fullmatch(r"cushadow \d+\.\d+\.\d+\n", fake.native(CUSHADOW, "--version").stdout)
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -9 $$", -signal.SIGKILL)])
+def test_status_passes_through(fake, script, status):
+    assert fake.checked("sh", "-c", script).status == status
+
+
+def test_two_folders_work_wherever_they_are_copied(fake):
+    home = fake.folder / "a folder"
+    for name in ("bin", "lib"):
+        shutil.copytree(BUILD / name, home / name)
+    result = fake.native(home / "bin/cushadow", "run", "--", PYTHON, *BUG)
+    assert (result.status, result.stderr.count("ERROR: cushadow: out-of-bounds")) == (1, 1)
+
+
+def test_library_exports_only_what_it_replaces():
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", LIBRARY], text=True)
+    names = {line.split()[-1] for line in listing.splitlines()}
+    others = {name for name in names if not re.match(r"cu[A-Z]|_ZN(2at|3c10)", name)}
+    assert "cuLaunchKernel" in names
+    assert others == {"dlsym", "_exit", "_Exit"}
+
+
+def interpreters():
+    found = [shutil.which(f"python3.{minor}") for minor in range(9, 15)]
+    found += map(str, Path.home().glob(".pyenv/versions/3.*/bin/python"))
+    probe = "import ctypes, sys; assert sys.version_info >= (3, 9)"
+    return sorted(
+        path
+        for path in filter(None, found)
+        if not subprocess.run([path, "-c", probe], capture_output=True, check=False).returncode
+    )
+
+
+@pytest.mark.parametrize("python", interpreters())
+def test_every_installed_python_gives_its_lines(fake, python):
+    frame = next(f for f in fake.checked(python, *BUG).finding["stack"] if f["file"] == str(BUG[0]))
+    assert frame["function"] == "one_past_the_end"
+    assert BUG[0].read_text().splitlines()[frame["line"] - 1].endswith("# CULPRIT")
+
+
+def test_odd_file_name_stays_text(fake):
+    script = fake.folder / 'é "%s\x1b[31m.py'
+    shutil.copy(BUG[0], script)
+    result = fake.checked(PYTHON, script, *BUG[1:])
+    assert str(script) in [frame["file"] for frame in result.finding["stack"]]
+    assert 'é "%s\\x1b[31m.py:' in result.stderr

@@ -1,0 +1,140 @@
+// Holds the map, and the tree that kernels search, against a plain list of ranges.
+
+#include "shadow/allocation_map.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+
+namespace cushadow::shadow {
+namespace {
+
+constexpr uint64_t kBase = uint64_t{1} << 40;
+
+// The search of the slow path.
+std::optional<Range> Search(std::span<const abi::MapNode> nodes, abi::MapSnapshot snapshot,
+                            uint64_t address) {
+  abi::MapEntry entry{0, snapshot.root};
+  for (uint32_t level = 0; level < snapshot.levels; ++level) {
+    const abi::MapNode& node = nodes[entry.value];
+    size_t at = 0;
+    for (size_t step = abi::kMapFanout / 2; step > 0; step /= 2)
+      at += address >= node[at + step].begin ? step : 0;
+    entry = node[at];
+  }
+  if (address < entry.begin || address >= entry.value) return std::nullopt;
+  return Range{entry.begin, entry.value};
+}
+
+struct Model {
+  struct Entry {
+    Range range;
+    bool tensor = false;
+    bool pool = false;
+  };
+
+  static bool Overlap(Range a, Range b) { return a.begin < b.end && b.begin < a.end; }
+
+  void Drop(Range range, bool tensors_only) {
+    std::erase_if(entries, [&](const Entry& entry) {
+      return Overlap(entry.range, range) && (entry.tensor || !tensors_only);
+    });
+  }
+
+  std::optional<Range> Find(uint64_t address) const {
+    for (const Entry& entry : entries) {
+      if (!entry.pool && Overlap(entry.range, {address, address + 1})) return entry.range;
+    }
+    return std::nullopt;
+  }
+
+  std::vector<Entry> entries;
+};
+
+TEST(AllocationMap, AgreesWithAPlainListNowAndInOldSnapshots) {
+  constexpr uint64_t kBlock = 1 << 14;
+  constexpr uint64_t kBlocks = 300;
+  std::vector<abi::MapNode> memory(abi::kMapNodes);
+  AllocationMap map(memory);
+  Model model;
+  std::vector<std::pair<abi::MapSnapshot, Model>> snapshots;
+  std::mt19937_64 random(1);
+  for (int step = 0; step < 20'000; ++step) {
+    const uint64_t block = kBase + random() % kBlocks * kBlock;
+    const Range whole{block, block + kBlock};
+    const uint64_t begin = block + random() % 32 * 512;
+    const Range part{begin, std::min(whole.end, begin + 1 + random() % 700)};
+    const auto owner = std::ranges::find_if(
+        model.entries, [&](const auto& entry) { return !entry.tensor && entry.range == whole; });
+    const uint64_t choice = random() % 100;
+    if (owner == model.entries.end()) {
+      map.AddBlock({{.begin = block, .bytes = kBlock}});
+      model.entries.push_back({whole});
+    } else if (choice < 2) {
+      map.RemoveBlock(block, map.Now(), {});
+      model.Drop(whole, false);
+    } else if (choice < 70) {
+      map.AddTensor({{.begin = begin, .bytes = part.end - begin}});
+      owner->pool = true;
+      model.Drop(part, true);
+      model.entries.push_back({part, true});
+    } else {
+      map.RemoveTensor(begin, {});
+      std::erase_if(model.entries,
+                    [&](const auto& entry) { return entry.tensor && entry.range.begin == begin; });
+    }
+    AllocationMap::View view(map);
+    for (const uint64_t address : {begin - 1, begin, part.end - 1, part.end}) {
+      ASSERT_EQ(view.Find(address), model.Find(address)) << "step " << step;
+    }
+    if (step % 500 == 0) snapshots.emplace_back(view.Snapshot().value(), model);
+  }
+  EXPECT_GE(snapshots.back().first.levels, 3);
+  for (const auto& [snapshot, then] : snapshots) {
+    for (int i = 0; i < 2'000; ++i) {
+      const uint64_t address = kBase - 100 + random() % (kBlocks * kBlock + 200);
+      ASSERT_EQ(Search(memory, snapshot, address), then.Find(address));
+    }
+  }
+}
+
+TEST(AllocationMap, JoinsAndSplitsMappings) {
+  std::vector<abi::MapNode> memory(1'000);
+  AllocationMap map(memory);
+  for (const uint64_t offset : {0, 200, 100}) {
+    map.AddBlock({{.begin = kBase + offset, .bytes = 100, .memory = report::Memory::kVirtual}});
+  }
+  EXPECT_EQ(AllocationMap::View(map).Find(kBase + 150), (Range{kBase, kBase + 300}));
+  map.Unmap({kBase + 100, kBase + 200}, map.Now(), {});
+  const AllocationMap::View view(map);
+  EXPECT_EQ(view.Find(kBase + 150), std::nullopt);
+  EXPECT_EQ(view.Find(kBase + 250), (Range{kBase + 200, kBase + 300}));
+}
+
+TEST(AllocationMap, SparesABlockThatIsYoungerThanTheFree) {
+  std::vector<abi::MapNode> memory(1'000);
+  AllocationMap map(memory);
+  const Epoch seen = map.Now();
+  map.AddBlock({{.begin = kBase, .bytes = 100}});
+  map.RemoveBlock(kBase, seen, {});
+  EXPECT_TRUE(AllocationMap::View(map).Find(kBase));
+}
+
+TEST(RangeTree, SaysWhenASnapshotHasExpired) {
+  std::vector<abi::MapNode> memory(64);
+  RangeTree tree(memory);
+  tree.Insert(kBase, kBase + 1);
+  const abi::MapSnapshot first = tree.Snapshot().value();
+  const auto& header = *reinterpret_cast<const abi::MapHeader*>(memory.data());
+  EXPECT_LE(header.oldest_version, first.version);
+  for (int i = 0; i < 100; ++i) {
+    tree.Erase(kBase + i);
+    tree.Insert(kBase + i + 1, kBase + i + 2);
+    ASSERT_TRUE(tree.Snapshot());
+  }
+  EXPECT_GT(header.oldest_version, first.version);
+}
+
+}  // namespace
+}  // namespace cushadow::shadow

@@ -1,0 +1,104 @@
+#include "sass/encode.h"
+
+#include <gtest/gtest.h>
+
+#include "sass/rewriter.h"
+#include "tools.h"
+
+namespace cushadow::sass {
+namespace {
+
+using enum Compare;
+using enum Width;
+
+constexpr Reg kR4{4}, kR6{6}, kR9{9};
+constexpr UReg kUr8{8}, kUr20{20};
+constexpr Pred kP1{1}, kP2{2}, kP5{5};
+
+TEST(Encode, EveryBuilderMeansWhatNvdisasmSays) {
+  const std::vector<std::pair<Instruction, std::string>> rows = {
+      {Nop(), "NOP"},
+      {Mov(kR4, kR9), "MOV R4, R9"},
+      {Mov(kR4, kUr8).If(!kP2), "@!P2 MOV R4, UR8"},
+      {Mov(kR4, Imm{-2}), "MOV R4, 0xfffffffe"},
+      {Select(kR4, kR9, Imm{7}, !kP1), "SEL R4, R9, 0x7, !P1"},
+      {Add(kR4, kR9, kUr8, kP1), "IADD3 R4, P1, R9, UR8, RZ"},
+      {Add(kR4, kR9, Const{0x230}), "IADD3 R4, R9, c[0x0][0x230], RZ"},
+      {AddCarry(kR4, kR9, kR6, kP1), "IADD3.X R4, R9, R6, RZ, P1, !PT"},
+      {MultiplyAdd(kR4, kR9, Imm{-2}, kR6), "IMAD R4, R9, -0x2, R6"},
+      {MultiplyAddWide(kR4, kR9, Imm{3}, kR6, true), "IMAD.WIDE R4, R9, 0x3, R6"},
+      {MultiplyAddWide(kR4, kR9, Imm{3}, kR6, false), "IMAD.WIDE.U32 R4, R9, 0x3, R6"},
+      {ShiftRight(kR4, kR9, 5), "SHF.R.U32.HI R4, RZ, 0x5, R9"},
+      {RotateAdd(kR4, kR9, 4, kUr8), "LEA.HI R4, R9, UR8, R9, 0x1c"},
+      {And(kR4, kR9, Imm{15}), "LOP3.LUT R4, R9, 0xf, RZ, 0xc0, !PT"},
+      {TestBits(kP1, kR9, Imm{3}, kP2), "LOP3.LUT P1, RZ, R9, 0x3, RZ, 0xc0, P2"},
+      {Setp(kP1, kLt, kR9, kUr8), "ISETP.LT.U32.AND P1, PT, R9, UR8, PT"},
+      {Setp(kP1, kNe, kR9, kR4, Combine::kOr, !kP2), "ISETP.NE.U32.OR P1, PT, R9, R4, !P2"},
+      {SetpHigh(kP1, kGt, kR9, kUr8, Combine::kOr, kP2, kP5),
+       "ISETP.GT.U32.OR.EX P1, PT, R9, UR8, P2, P5"},
+      {Logic(kP1, kA & ~kB, kP2, kP5), "PLOP3.LUT P1, PT, P2, P5, PT, 0x30, 0x0"},
+      {Ballot(kR4, kP2), "VOTE.ANY R4, PT, P2"},
+      {SavePredicates(kR4, 0x21), "P2R R4, PR, RZ, 0x21"},
+      {RestorePredicates(kR4, 0x21), "R2P PR, R4, 0x21"},
+      {ReadSpecial(kR4, SpecialRegister::kLanesBelow), "S2R R4, SR_LTMASK"},
+      {UMov(kUr8, Imm{5}), "UMOV UR8, 0x5"},
+      {ToUniform(kUr8, kR9), "R2UR UR8, R9"},
+      {UAdd(kUr8, kUr20, Imm{-4}, kP1), "UIADD3 UR8, UP1, UR20, -0x4, URZ"},
+      {UAddCarry(kUr8, kUr20, Imm{-1}, kP1), "UIADD3.X UR8, UR20, -0x1, URZ, UP1, !UPT"},
+      {UShiftAdd(kUr8, kUr20, 1, Imm{0x300}), "ULEA UR8, UR20, 0x300, 0x1"},
+      {ULoadConstantPair(kUr8, 0x230), "ULDC.64 UR8, c[0x0][0x230]"},
+      {ULoadConstantPair(kUr8, 8, kUr20), "ULDC.64 UR8, c[0x0][UR20+0x8]"},
+      {LoadConstant(k64, kR4, 0x10, kR9), "LDC.64 R4, c[0x0][R9+0x10]"},
+      {LoadFrame(k64, kR4, -8), "LDL.64 R4, [R1+-0x8]"},
+      {StoreFrame(k32, -64, kR9), "STL [R1+-0x40], R9"},
+      {LoadGlobal(k64, Scope::kCached, kR4, kR6, 16), "LDG.E.64 R4, [R6+0x10]"},
+      {LoadGlobal(k32, Scope::kSystem, kR4, kR6, 0), "LDG.E.STRONG.SYS R4, [R6]"},
+      {StoreSystem(k64, kR6, 8, kR4), "STG.E.64.STRONG.SYS [R6+0x8], R4"},
+      {Atomic(AtomicOperation::kAdd, kR4, kR6, 4, kR9),
+       "ATOMG.E.ADD.STRONG.GPU PT, R4, [R6+0x4], R9"},
+      {Atomic(AtomicOperation::kExchange, kR4, kR6, 0, kR9),
+       "ATOMG.E.EXCH.STRONG.GPU PT, R4, [R6], R9"},
+      {IsGlobal(kP1, kR6), "QSPC.E.G P1, RZ, [R6]"},
+      {SystemFence(), "MEMBAR.SC.SYS"},
+      {ErrorBarrier(), "ERRBAR"},
+  };
+  std::vector<Instruction> code;
+  code.reserve(rows.size());
+  for (const auto& [instruction, text] : rows) code.push_back(instruction);
+  const std::vector<test::Listed> listed = test::Disassemble(code);
+  ASSERT_EQ(listed.size(), rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) EXPECT_EQ(listed[i].text, rows[i].second);
+}
+
+TEST(Encode, BranchesReachTheirTargets) {
+  const std::vector<test::Listed> listed = test::Disassemble(
+      std::vector{Branch().SetDisplacement(0x12340), BranchIfAny(kP2).SetDisplacement(-0x20),
+                  Call().SetDisplacement(0x400), Return(kR4).SetDisplacement(-0x40)});
+  ASSERT_EQ(listed.size(), 4);
+  EXPECT_EQ(listed[0].text, "BRA 0x12350");
+  EXPECT_EQ(listed[1].text, "@P2 BRA.U.ANY 0x0");
+  EXPECT_EQ(listed[2].text, "CALL.REL.NOINC 0x430");
+  EXPECT_EQ(listed[3].text, "RET.REL.NODEC R4 0x0");
+}
+
+TEST(Encode, RefusesAValueThatDoesNotFit) {
+  EXPECT_THROW(LoadConstant(k32, kR4, 0x8000), std::out_of_range);
+}
+
+TEST(Encode, NvdisasmAcceptsTwinsAndSeesEveryAccessTwice) {
+  for (const char* name : {"stencil", "stage_partly", "per_block", "calls_indirectly", "crowded"}) {
+    const TwinImage twin = Rewrite(test::TestKernels(), name, {}, {}).value();
+    std::vector<Instruction> code;
+    for (const test::Listed& listed : test::DisassembleCubin(twin.cubin))
+      code.push_back(listed.instruction);
+    const Kernel original = DecodeKernel(test::TestKernels(), name).value();
+    ASSERT_EQ(twin.layout.sites.size(), original.sites.size()) << name;
+    for (const Site& site : original.sites) {
+      const Op op = original.code[site.index].op();
+      EXPECT_GE(std::ranges::count(code, op, &Instruction::op), 2) << name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace cushadow::sass
