@@ -118,7 +118,7 @@ void Kernels::RemoveModule(void* handle, bool unload_twins) {
   }
 }
 
-void Kernels::Bind(void* handle, Handle meaning) {
+void Kernels::Bind(void* handle, const Handle& meaning) {
   if (std::exchange(kernels_[handle], meaning).kernel != meaning.kernel)
     meaning.owner->kernel_handles.push_back(handle);
 }
@@ -140,7 +140,7 @@ void Kernels::AddKernelAlias(void* handle, void* kernel) {
   const std::lock_guard lock(mutex_);
   const auto known = kernels_.find(kernel);
   if (known != kernels_.end()) {
-    Bind(handle, known->second);
+    Bind(handle, Handle(known->second));  // A copy, since the table may move.
   } else {
     kernels_.erase(handle);
   }

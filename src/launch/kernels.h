@@ -84,7 +84,7 @@ class Kernels {
     std::shared_ptr<Loaded> owner;
   };
 
-  void Bind(void* handle, Handle meaning);
+  void Bind(void* handle, const Handle& meaning);
   std::shared_ptr<Kernel> Find(void* handle);
 
   std::mutex mutex_;

@@ -100,7 +100,7 @@ std::vector<BlockId> FlowGraph::Reachable(BlockId entry, bool through_calls) con
     }
   };
   visit({entry});
-  for (size_t next = 0; next < found.size(); ++next) {  // NOLINT(modernize-loop-convert): it grows.
+  for (size_t next = 0; next < found.size(); ++next) {  // It grows.
     visit(blocks[found[next]].successors);
     if (through_calls) visit(blocks[found[next]].callees);
   }
