@@ -22,7 +22,7 @@ inline constexpr auto kLaunch = [](auto real, CUfunction kernel, unsigned grid_x
                                    unsigned block_z, unsigned shared_bytes, CUstream stream,
                                    void** arguments, auto... extra) {
   // A cooperative launch has no `extra`.
-  return CheckedLaunch(real, {kernel, stream, arguments, extra...},
+  return CheckedLaunch(real, {kernel, stream, shared_bytes, arguments, extra...},
                        [&](CUfunction chosen, void** list, [[maybe_unused]] void** packed) {
                          return real(chosen, grid_x, grid_y, grid_z, block_x, block_y, block_z,
                                      shared_bytes, stream, list,
@@ -33,7 +33,7 @@ inline constexpr auto kLaunch = [](auto real, CUfunction kernel, unsigned grid_x
 inline constexpr auto kLaunchWithConfig = [](auto real, const CUlaunchConfig* config,
                                              CUfunction kernel, void** arguments, void** extra) {
   if (config == nullptr) return real(config, kernel, arguments, extra);
-  return CheckedLaunch(real, {kernel, config->hStream, arguments, extra},
+  return CheckedLaunch(real, {kernel, config->hStream, config->sharedMemBytes, arguments, extra},
                        [&](CUfunction chosen, void** list, void** packed) {
                          return real(config, chosen, list, packed);
                        });

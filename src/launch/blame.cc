@@ -5,6 +5,7 @@
 
 #include "launch/bounds.h"
 #include "report/symbols.h"
+#include "sass/tensor_map.h"
 #include "shadow/verdict.h"
 
 namespace cushadow::launch {
@@ -62,17 +63,31 @@ std::optional<report::Argument> ArgumentAt(const sass::TwinLayout& layout, uint3
   return std::nullopt;
 }
 
-// What the descriptor alone says about the access.
+// What the post alone says about the access.
 report::Access AccessOf(const abi::Post& post, int device) {
   const uint32_t mask = post.descriptor >> abi::kAlignmentMaskShift & 15;
   const uint32_t unread = (post.descriptor & abi::kZeroFill) != 0 ? post.address & mask : 0;
-  return {.operation = (post.descriptor & abi::kWrites) != 0 ? report::Operation::kWrite
-                                                             : report::Operation::kRead,
-          .address = post.address - unread,
-          .bytes = mask + 1 - unread,
-          .device = device,
-          .block = post.block,
-          .thread = post.thread};
+  const bool shared = (post.descriptor & abi::kShared) != 0;
+  const bool whole_warp = (post.descriptor & abi::kNeededBytesMask) == 0;
+  return {
+      .operation = (post.descriptor & abi::kWrites) != 0 ? report::Operation::kWrite
+                                                         : report::Operation::kRead,
+      .address = shared ? post.address & UINT32_MAX >> abi::kSharedShift : post.address - unread,
+      .bytes = whole_warp ? post.last - post.address + 1 : mask + 1 - unread,
+      .device = device,
+      .block = post.block,
+      .thread = post.thread};
+}
+
+Suspects SuspectsOfTile(const abi::Post& post, const LaunchRecord& launch) {
+  Suspects suspects{.values = {post.base}, .offsets = {std::nullopt}, .certain = true};
+  const sass::TwinLayout& layout = launch.twin->layout();
+  constexpr uint32_t kSize = sizeof(sass::TensorMap);
+  for (uint32_t at = -layout.parameter_base % kSize; at + kSize <= layout.original_bytes;
+       at += kSize) {
+    if (WordAt(launch.parameters, at) == post.base) suspects.offsets = {at};
+  }
+  return suspects;
 }
 
 }  // namespace
@@ -91,16 +106,24 @@ report::Finding Blame(const abi::Post& post, int device,
         std::ranges::find(layout.sites, post.site, &sass::TwinLayout::SlowSite::return_offset);
     if (site != layout.sites.end()) {
       finding.access.instruction_offset = site->original_offset;
-      if (site->access.kind == sass::GlobalAccess::Kind::kAtomic)
+      if (site->kind == sass::MemoryAccess::Kind::kAtomic)
         finding.access.operation = report::Operation::kAtomic;
-      suspects = SuspectsOf(post, *launch, layout.classes[site->class_index]);
+      if ((post.descriptor & abi::kTile) != 0) suspects = SuspectsOfTile(post, *launch);
+      if (site->class_index != sass::kNoClass)
+        suspects = SuspectsOf(post, *launch, layout.classes[site->class_index]);
     }
   }
+  const bool misaligned =
+      (finding.access.address & (post.descriptor >> abi::kAlignmentMaskShift & 15)) != 0;
+  if ((post.descriptor & abi::kShared) != 0) {
+    finding.kind = misaligned ? report::Kind::kMisaligned : report::Kind::kSharedOutOfBounds;
+    finding.shared = launch ? launch->shared : report::SharedMemory();
+    return finding;
+  }
   const shadow::AllocationMap::View map(shadow::Allocations());
-  const uint64_t alignment_mask = post.descriptor >> abi::kAlignmentMaskShift & 15;
   const shadow::Verdict verdict =
       shadow::Judge(map, {.address = finding.access.address,
-                          .misaligned = (finding.access.address & alignment_mask) != 0,
+                          .misaligned = misaligned,
                           .roots = suspects.values,
                           .certain = suspects.certain,
                           .epoch = launch ? launch->epoch : map.epoch()});

@@ -5,24 +5,17 @@
 #include <cstring>
 
 #include "absl/container/inlined_vector.h"
+#include "sass/tensor_map.h"
 
 namespace cushadow::launch {
 namespace {
 
 using Kind = sass::Root::Kind;
+using Form = sass::TwinLayout::Slot::Form;
 using shadow::Range;
-
-// Sizes, strides and flags lie outside; looking them up would be wasted time.
-bool CouldBePointer(uint64_t value) { return value >= 1 << 20 && value < uint64_t{1} << 57; }
 
 bool CrossesWords(Range range) {
   return range.begin < range.end && (range.begin ^ (range.end - 1)) >> 32 != 0;
-}
-
-uint64_t WordAt(std::span<const std::byte> parameters, size_t offset) {
-  uint64_t word = 0;
-  std::memcpy(&word, parameters.data() + offset, sizeof word);
-  return word;
 }
 
 struct ClassRanges {
@@ -42,15 +35,15 @@ struct ClassRanges {
 
 class Filler {
  public:
-  Filler(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
-         const shadow::AllocationMap::View& map, std::span<std::byte> parameters)
-      : layout_(layout),
-        variable_roots_(variable_roots),
-        map_(map),
+  Filler(const BoundsRequest& request, std::span<std::byte> parameters)
+      : request_(request),
+        layout_(request.layout),
         parameters_(parameters),
-        roots_(layout.roots.size()) {}
+        roots_(layout_.roots.size()) {}
 
-  Filled Fill() {
+  Filled Fill(abi::LaunchHeader& header) {
+    header.shared = {0, request_.shared_limit};
+    if (layout_.has_tiles) header.fitting_maps = FindFittingMaps();
     absl::InlinedVector<ClassRanges, 16> classes;
     Filled filled{.fastest = {.all_slow = layout_.variant.all_slow}};
     for (const sass::TwinLayout::Class& each : layout_.classes) {
@@ -67,10 +60,16 @@ class Filler {
     }
     for (size_t i = 0; i < layout_.slots.size(); ++i) {
       const sass::TwinLayout::Slot& slot = layout_.slots[i];
+      if (slot.class_index == sass::kNoClass) {
+        const uint64_t limit = std::max<int64_t>(0, int64_t{request_.shared_limit} - slot.end + 1);
+        Put(layout_.slots_offset, i,
+            abi::Bounds{limit << (slot.form == Form::kShared ? 0 : abi::kSharedShift)});
+        continue;
+      }
       const ClassRanges& found = classes[slot.class_index];
       const abi::Bounds bounds =
           slot.rank < found.count ? ForRegister(found.ranges[slot.rank], slot) : abi::kNothing;
-      if (slot.alignment != 0) {
+      if (slot.form == Form::kNarrow) {
         Put(layout_.slots_offset, i, Narrowed(bounds, slot));
       } else {
         Put(layout_.slots_offset, i, bounds);
@@ -109,11 +108,13 @@ class Filler {
   }
 
   std::optional<Range> Find(uint64_t value) const {
-    return CouldBePointer(value) ? map_.Find(value) : std::nullopt;
+    return CouldBePointer(value) ? request_.find(value) : std::nullopt;
   }
 
   uint64_t Value(sass::RootId root) const {
-    return RootValue(layout_, variable_roots_, parameters_, root);
+    const sass::Root& source = layout_.roots[root];
+    return source.kind == Kind::kParameter ? WordAt(parameters_, source.place)
+                                           : request_.variable_roots[root];
   }
 
   const std::optional<Range>& RangeOf(sass::RootId root) {
@@ -141,10 +142,28 @@ class Filler {
     for (const sass::RootId root : lineage.added) {
       if (found.certain || found.count == each.range_count) break;
       if (live(root) || !CouldBePointer(Value(root))) continue;
-      if (const std::optional<Range> near = map_.Nearest(Value(root)))
+      if (const std::optional<Range> near = request_.map.Nearest(Value(root)))
         found.Add(*near, each.range_count);
     }
     return found;
+  }
+
+  // Any aligned place may hold one. What only looks like a tensor map is never used as one.
+  abi::FittingMaps FindFittingMaps() const {
+    constexpr uint32_t kSize = sizeof(sass::TensorMap);
+    abi::FittingMaps fitting{};
+    uint32_t first = 0;
+    for (uint32_t at = -layout_.parameter_base % kSize; at + kSize <= layout_.original_bytes;
+         at += kSize) {
+      sass::TensorMap map{};
+      std::memcpy(&map, &parameters_[at], kSize);
+      const std::optional<Range> range = Find(map.base);
+      if (!range || map.base >= range->end || map.Extent() > range->end - map.base) continue;
+      if (fitting.mask == 0) first = at;
+      if ((at - first) / kSize < 32) fitting.mask |= 1U << (at - first) / kSize;
+    }
+    fitting.minus_first = -std::rotr(layout_.window_offset + first, std::countr_zero(kSize));
+    return fitting;
   }
 
   void FillMirror(uint32_t table) {
@@ -154,9 +173,8 @@ class Filler {
     }
   }
 
+  const BoundsRequest& request_;
   const sass::TwinLayout& layout_;
-  std::span<const uint64_t> variable_roots_;
-  const shadow::AllocationMap::View& map_;
   std::span<std::byte> parameters_;
   absl::InlinedVector<std::optional<std::optional<Range>>, 64>
       roots_;  // Looked up when first needed.
@@ -164,15 +182,15 @@ class Filler {
 
 }  // namespace
 
-uint64_t RootValue(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
-                   std::span<const std::byte> parameters, sass::RootId root) {
-  const sass::Root& source = layout.roots[root];
-  return source.kind == Kind::kParameter ? WordAt(parameters, source.place) : variable_roots[root];
+uint64_t WordAt(std::span<const std::byte> parameters, size_t offset) {
+  uint64_t word = 0;
+  std::memcpy(&word, parameters.data() + offset, sizeof word);
+  return word;
 }
 
-Filled FillBounds(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
-                  const shadow::AllocationMap::View& map, std::span<std::byte> parameters) {
-  return Filler(layout, variable_roots, map, parameters).Fill();
+Filled FillBounds(const BoundsRequest& request, std::span<std::byte> parameters,
+                  abi::LaunchHeader& header) {
+  return Filler(request, parameters).Fill(header);
 }
 
 }  // namespace cushadow::launch

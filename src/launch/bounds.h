@@ -3,25 +3,38 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "sass/twin_layout.h"
 #include "shadow/allocation_map.h"
 
 namespace cushadow::launch {
 
-// The value of a root that is a parameter or a variable; 0 for other kinds.
-uint64_t RootValue(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
-                   std::span<const std::byte> parameters, sass::RootId root);
+// Sizes, strides and flags lie outside; looking them up would be wasted time.
+inline bool CouldBePointer(uint64_t value) { return value >= 1 << 20 && value < uint64_t{1} << 57; }
+
+uint64_t WordAt(std::span<const std::byte> parameters, size_t offset);
+
+struct BoundsRequest {
+  const sass::TwinLayout& layout;
+  std::span<const uint64_t> variable_roots;
+  uint32_t shared_limit;  // The first shared address that the block does not own.
+  const shadow::AllocationMap::View& map;
+  // The range that a pointer may reach. An empty one stands for an allocation that is gone.
+  absl::FunctionRef<std::optional<shadow::Range>(uint64_t)> find;
+};
 
 struct Filled {
-  // An address can come from elsewhere than a live allocation's root, so the twin needs the map.
+  // An address can come from elsewhere than a live allocation's root, so the twin searches the map.
   bool searches = false;
   sass::Variant fastest;  // For these bounds.
 };
 
-// Fills in all that follows the header in `parameters`, whose original part must be in place.
-Filled FillBounds(const sass::TwinLayout& layout, std::span<const uint64_t> variable_roots,
-                  const shadow::AllocationMap::View& map, std::span<std::byte> parameters);
+// Fills in the bounds in `header`, and all that follows the header in `parameters`, whose original
+// part must be in place.
+Filled FillBounds(const BoundsRequest& request, std::span<std::byte> parameters,
+                  abi::LaunchHeader& header);
 
 }  // namespace cushadow::launch

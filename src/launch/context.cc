@@ -74,9 +74,11 @@ absl::Status Context::Prepare() {
   return absl::OkStatus();
 }
 
-abi::LaunchHeader Context::Header() {
+void Context::FillAddresses(abi::LaunchHeader& header) {
   const std::lock_guard lock(mutex_);
-  return header_;
+  header.device_page = header_.device_page;
+  header.mailbox = header_.mailbox;
+  header.map = header_.map;
 }
 
 bool Context::WaitIdle(std::chrono::milliseconds limit, bool insist) {

@@ -29,8 +29,8 @@ class Context {
   // Allocates and maps the memory that twins share with us, if that is still to be done.
   absl::Status Prepare();
 
-  // After Prepare: a header with this context's addresses.
-  abi::LaunchHeader Header();
+  // After Prepare.
+  void FillAddresses(abi::LaunchHeader& header);
 
   // Whether all work submitted so far finished in time. While an earlier wait is still unmet,
   // `insist` decides between waiting again and failing at once.

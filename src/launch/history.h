@@ -20,6 +20,7 @@ struct LaunchRecord {
   report::StackId launched_at = report::StackId::kNone;
   report::StackId forward_at = report::StackId::kNone;
   shadow::Epoch epoch = 0;
+  report::SharedMemory shared;
   std::vector<std::byte> parameters;  // Up to the slots: the original's, and each class's ranges.
 };
 

@@ -85,27 +85,31 @@ class Binding {
     const sass::TwinLayout& layout = twin_->layout();
     shadow::AllocationMap::View map(shadow::Allocations());
     epoch_ = map.epoch();
-    filled_ = FillBounds(layout, twin_->variable_roots(), map, parameters_.bytes());
+    const auto find = [&](uint64_t pointer) { return map.Find(pointer); };
+    filled_ = FillBounds(
+        {layout, twin_->variable_roots(), twin_->Shared(request.shared_bytes).end(), map, find},
+        parameters_.bytes(), header_);
     if (filled_.searches && Twin::DeviceHeapInUse()) {
       return absl::UnimplementedError("it may use memory from malloc in a kernel");
     }
-    if (!filled_.searches && !layout.mirror_offset) return absl::OkStatus();
+    if (!filled_.searches && !layout.mirror_offset && !layout.has_tiles) return absl::OkStatus();
     const std::optional<abi::MapSnapshot> snapshot = map.Snapshot();
     if (!snapshot) return absl::ResourceExhaustedError("there were too many live allocations");
-    snapshot_ = *snapshot;
+    header_.snapshot = *snapshot;
     return absl::OkStatus();
   }
 
   // Gives the launch its place in the history.
   void Record(const LaunchRequest& request, Context& context) {
     const sass::TwinLayout& layout = twin_->layout();
-    abi::LaunchHeader header = context.Header();
-    header.snapshot = snapshot_;
+    abi::LaunchHeader header = header_;
+    context.FillAddresses(header);
     header.launch =
         TheMonitor().history().Add({.twin = twin_,
                                     .launched_at = report::CaptureStack(report::NativeDepth::kDeep),
                                     .forward_at = request.forward_at,
-                                    .epoch = epoch_},
+                                    .epoch = epoch_,
+                                    .shared = twin_->Shared(request.shared_bytes)},
                                    parameters_.bytes().first(layout.slots_offset));
     std::memcpy(&parameters_.bytes()[layout.header_offset], &header, sizeof header);
   }
@@ -115,7 +119,7 @@ class Binding {
   Parameters parameters_;
   Filled filled_;
   shadow::Epoch epoch_ = 0;
-  abi::MapSnapshot snapshot_{};
+  abi::LaunchHeader header_{};
 };
 
 // Returns whether it launched a twin. If not, the kernel needs none.

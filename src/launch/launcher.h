@@ -11,6 +11,7 @@ namespace cushadow::launch {
 struct LaunchRequest {
   CUfunction function = nullptr;
   CUstream stream = nullptr;  // Never null to mean the thread's own stream.
+  uint32_t shared_bytes = 0;  // Dynamic.
   void** arguments = nullptr;
   void** extra = nullptr;
   report::StackId forward_at = report::StackId::kNone;

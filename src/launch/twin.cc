@@ -60,6 +60,14 @@ absl::Status Twin::Load(const std::string& image) {
   CUresult result = CUSHADOW_DRIVER(cuModuleLoadData)(&module_, image.data());
   if (result == CUDA_SUCCESS)
     result = CUSHADOW_DRIVER(cuModuleGetFunction)(&function_, module_, name_.c_str());
+  int static_bytes = 0;
+  if (result == CUDA_SUCCESS)
+    result = CUSHADOW_DRIVER(cuFuncGetAttribute)(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                                                 function_);
+  constexpr uint32_t kReservedFirst =
+      1024;  // From sm_90 on, the driver's part comes before the kernel's.
+  shared_ = {context_->architecture() >= 90 ? kReservedFirst : 0,
+             static_cast<uint32_t>(static_bytes)};
   absl::Status status = DriverStatus(result, "load its twin");
   return status.ok() || result == CUDA_ERROR_OUT_OF_MEMORY ? status
                                                            : absl::InternalError(status.message());

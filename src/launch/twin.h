@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "launch/context.h"
 #include "launch/module.h"
+#include "report/finding.h"
 #include "sass/twin_layout.h"
 
 namespace cushadow::launch {
@@ -31,6 +32,10 @@ class Twin {
   const std::string& name() const { return name_; }
   const sass::TwinLayout& layout() const { return layout_; }
   const Context& context() const { return *context_; }
+
+  report::SharedMemory Shared(uint32_t dynamic_bytes) const {
+    return {shared_.begin, shared_.static_bytes, dynamic_bytes};
+  }
 
   // For each root that is a module variable, its address; otherwise, or if it is unknown, 0.
   const std::vector<uint64_t>& variable_roots() const { return variable_roots_; }
@@ -57,6 +62,7 @@ class Twin {
   CUmodule module_ = nullptr;
   CUfunction function_ = nullptr;
   sass::TwinLayout layout_;
+  report::SharedMemory shared_;
   std::vector<uint64_t> variable_roots_;
   std::vector<Constant> constants_;
   std::atomic<uint64_t> attributes_version_{0};

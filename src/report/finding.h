@@ -12,13 +12,21 @@
 
 namespace cushadow::report {
 
-enum class Kind { kOutOfBounds, kUseAfterFree, kWildPointer, kHostPointer, kMisaligned };
+enum class Kind {
+  kOutOfBounds,
+  kUseAfterFree,
+  kWildPointer,
+  kHostPointer,
+  kMisaligned,
+  kSharedOutOfBounds
+};
 enum class Operation : uint8_t { kRead, kWrite, kAtomic };
 enum class Memory : uint8_t { kDevice, kPinned, kManaged, kPooled, kVirtual, kImported, kVariable };
 
 constexpr std::string_view Name(Kind kind) {
-  return std::array{"out-of-bounds", "use-after-free", "wild-pointer", "host-pointer",
-                    "misaligned"}[static_cast<int>(kind)];
+  return std::array{
+      "out-of-bounds", "use-after-free", "wild-pointer",
+      "host-pointer",  "misaligned",     "shared-out-of-bounds"}[static_cast<int>(kind)];
 }
 constexpr std::string_view Name(Operation operation) {
   return std::array{"read", "write", "atomic"}[static_cast<int>(operation)];
@@ -32,7 +40,7 @@ constexpr std::string_view Name(Memory memory) {
 struct Access {
   Operation operation = Operation::kRead;
   uint64_t address = 0;
-  uint32_t bytes = 0;
+  uint64_t bytes = 0;
   int device = 0;
   uint32_t instruction_offset = 0;  // In the original kernel.
   std::array<uint32_t, 3> block{};
@@ -58,6 +66,15 @@ struct Allocation {
   bool Contains(uint64_t address) const { return address - begin < bytes; }
 };
 
+// What a block has.
+struct SharedMemory {
+  uint32_t begin = 0;  // Its first address.
+  uint32_t static_bytes = 0;
+  uint32_t dynamic_bytes = 0;
+
+  uint32_t end() const { return begin + static_bytes + dynamic_bytes; }
+};
+
 struct Finding {
   Kind kind = Kind::kOutOfBounds;
   std::string kernel;
@@ -65,6 +82,7 @@ struct Finding {
   std::optional<Argument> argument;
   std::optional<Allocation> allocation;  // The one that the access was meant for.
   std::optional<Allocation> neighbour;   // Another one, which holds the address.
+  std::optional<SharedMemory> shared;    // If the address is a shared one.
   StackId launched_at = StackId::kNone;
   StackId forward_at = StackId::kNone;
 };

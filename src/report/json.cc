@@ -62,6 +62,11 @@ std::string FindingJson(const Finding& finding, int pid) {
                {"stack", ToJson(finding.launched_at)}};
   if (finding.forward_at != StackId::kNone) json["forward_stack"] = ToJson(finding.forward_at);
   if (finding.allocation) json["allocation"] = ToJson(*finding.allocation);
+  if (const std::optional<SharedMemory>& shared = finding.shared) {
+    json["shared"] = {{"address", Hex(shared->begin)},
+                      {"static_size", shared->static_bytes},
+                      {"dynamic_size", shared->dynamic_bytes}};
+  }
   if (finding.neighbour) json["neighbour"] = ToJson(*finding.neighbour);
   return Line("finding", pid, json);
 }

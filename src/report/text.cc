@@ -114,6 +114,13 @@ std::string Headline(const Finding& finding) {
 
 std::string Whereabouts(const Finding& finding) {
   const uint64_t address = finding.access.address;
+  if (const std::optional<SharedMemory>& shared = finding.shared) {
+    // An address is 24 bits wide, so one in the upper half stands for a negative offset.
+    const int64_t offset = static_cast<int32_t>((address - shared->begin) << 8) >> 8;
+    return absl::StrCat("at offset ", offset < 0 ? "-" : "", Grouped(std::abs(offset)),
+                        " of shared memory; the block has ", Bytes(shared->static_bytes),
+                        " static and ", Grouped(shared->dynamic_bytes), " dynamic");
+  }
   const std::string subject = Subject(finding);
   if (!finding.allocation) {
     std::string_view place = "in no allocation";

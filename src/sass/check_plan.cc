@@ -36,8 +36,8 @@ class Planner {
     std::vector<ClassChecks> checks;
     checks.reserve(tiers_.size());
     for (const Tiers& tiers : tiers_) {
-      checks.push_back({variant.all_slow ? 0 : tiers.indexed.size() + tiers.ranks,
-                        !variant.wide && tiers.indexed.empty()});
+      checks.push_back(
+          {tiers.indexed.size() + tiers.ranks, !variant.wide && tiers.indexed.empty()});
     }
     plan_.runs = FormRuns(kernel_, graph_, resources_, plan_, checks);
     AssignSlots();
@@ -54,24 +54,49 @@ class Planner {
     return std::ranges::count(roots, kind, [&](RootId root) { return layout_.roots[root].kind; });
   }
 
+  bool ReachesOnlyShared(const Lineage& lineage, const MemoryAccess& access) const {
+    return access.generic && std::ranges::all_of(lineage.added, [&](RootId id) {
+             return layout_.roots[id].kind != Root::Kind::kDriver ||
+                    layout_.roots[id].place == Root::kSharedWindow;
+           });
+  }
+
   // Leaves out the sites that can only reach the driver's own memory.
   absl::Status SelectSites(Provenance provenance) {
     layout_.roots = std::move(provenance.roots);
     const std::vector<RegisterUse> uses = FindRegisterUse(kernel_, graph_);
     for (size_t i = 0; i < kernel_.sites.size(); ++i) {
-      const Lineage& lineage = provenance.classes[provenance.class_of_site[i]];
-      const size_t through_driver = std::ranges::count_if(lineage.paths, [&](const RootSet& path) {
-        return Count(path, Root::Kind::kDriver) != 0;
-      });
-      if (through_driver == lineage.paths.size()) continue;
-      if (through_driver != 0 && !kernel_.sites[i].access.generic) {
-        return absl::UnimplementedError("one of its pointers may be the driver's or the program's");
+      Site site = kernel_.sites[i];
+      uint32_t class_index = provenance.class_of_site[i];
+      if (class_index != kNoClass) {
+        const Lineage& lineage = provenance.classes[class_index];
+        const size_t through_driver = std::ranges::count_if(
+            lineage.paths,
+            [&](const RootSet& path) { return Count(path, Root::Kind::kDriver) != 0; });
+        if (through_driver == lineage.paths.size()) {
+          if (!ReachesOnlyShared(lineage, site.access)) continue;
+          site.access.space = MemoryAccess::Space::kShared;
+          site.access.base_is_pair = site.access.generic = site.access.adds_two_halves = false;
+          class_index = kNoClass;
+        } else if (through_driver != 0 && !site.access.generic) {
+          return absl::UnimplementedError(
+              "one of its pointers may be the driver's or the program's");
+        }
       }
-      plan_.sites.push_back(kernel_.sites[i]);
+      layout_.has_tiles |= site.access.space == MemoryAccess::Space::kTile;
+      plan_.sites.push_back(site);
       plan_.uses.push_back(uses[i]);
-      plan_.class_of_site.push_back(provenance.class_of_site[i]);
+      plan_.class_of_site.push_back(class_index);
     }
-    for (Lineage& lineage : provenance.classes) layout_.classes.push_back({std::move(lineage)});
+    std::vector<uint32_t> kept(provenance.classes.size(), kNoClass);
+    for (uint32_t& index : plan_.class_of_site) {
+      if (index == kNoClass) continue;
+      if (kept[index] == kNoClass) {
+        kept[index] = layout_.classes.size();
+        layout_.classes.push_back({std::move(provenance.classes[index])});
+      }
+      index = kept[index];
+    }
     return absl::OkStatus();
   }
 
@@ -79,13 +104,15 @@ class Planner {
   void TolerateWordAtomics() {
     std::vector<bool> swaps_words(layout_.classes.size());
     for (size_t i = 0; i < plan_.sites.size(); ++i) {
-      const GlobalAccess& access = plan_.sites[i].access;
+      const MemoryAccess& access = plan_.sites[i].access;
+      if (plan_.class_of_site[i] == kNoClass) continue;
       if (access.compare_and_swap && access.bytes == 4) swaps_words[plan_.class_of_site[i]] = true;
     }
     for (size_t i = 0; i < plan_.sites.size(); ++i) {
-      const GlobalAccess& access = plan_.sites[i].access;
-      if (swaps_words[plan_.class_of_site[i]] && access.bytes == 4 &&
-          (access.compare_and_swap || access.kind == GlobalAccess::Kind::kLoad)) {
+      const MemoryAccess& access = plan_.sites[i].access;
+      if (plan_.class_of_site[i] != kNoClass && swaps_words[plan_.class_of_site[i]] &&
+          access.bytes == 4 &&
+          (access.compare_and_swap || access.kind == MemoryAccess::Kind::kLoad)) {
         plan_.sites[i].needed_bytes = 1;
       }
     }
@@ -149,6 +176,7 @@ class Planner {
     layout_.parameters = kernel_.parameters;
     layout_.parameter_base = kernel_.parameter_base;
     layout_.original_bytes = kernel_.parameter_bytes;
+    if (kernel_.window_word == kBankWindowWord) layout_.window_offset = kernel_.parameter_base;
     layout_.header_offset = RoundUp(kernel_.parameter_bytes, 16);
     layout_.total_bytes = layout_.header_offset + sizeof(abi::LaunchHeader);
     for (TwinLayout::Class& each : layout_.classes) {
@@ -170,23 +198,35 @@ class Planner {
     return absl::OkStatus();
   }
 
-  std::optional<uint32_t> SlotFor(const Term& term, uint32_t rank, bool narrow) {
-    TwinLayout::Slot key{term.class_index, rank, term.first, term.end};
-    if (narrow) {
-      key.alignment = term.alignment;
-      key.residue = -term.access.offset & (term.alignment - 1);
+  static TwinLayout::Slot SlotOf(const Run& run, const Term& term, uint32_t rank) {
+    using Form = TwinLayout::Slot::Form;
+    if (term.access.space == MemoryAccess::Space::kShared) {
+      if (!run.temporary) return {.form = Form::kShared, .end = term.end};
+      return {.form = Form::kSharedShifted, .end = term.end - term.first};
     }
+    if (!run.narrow) return {Form::kWide, term.class_index, rank, term.first, term.end};
+    return {Form::kNarrow,
+            term.class_index,
+            rank,
+            term.first,
+            term.end,
+            static_cast<uint16_t>(term.alignment),
+            static_cast<uint16_t>(-term.access.offset & (term.alignment - 1))};
+  }
+
+  std::optional<uint32_t> SlotFor(const TwinLayout::Slot& key) {
     if (const auto known = slots_.find(key); known != slots_.end()) return known->second;
     if (!Reserve(kBoundsBytes)) return std::nullopt;
     layout_.slots.push_back(key);
     return slots_[key] = layout_.slots.size() - 1;
   }
 
-  bool AssignTiers(Term& term, bool narrow) {
-    for (const RangesPlace& entry : tiers_[term.class_index].indexed)
-      term.tiers.push_back({.mirror_entry = entry});
-    for (uint32_t rank = 0; rank < tiers_[term.class_index].ranks; ++rank) {
-      const std::optional<uint32_t> slot = SlotFor(term, rank, narrow);
+  bool AssignTiers(const Run& run, Term& term) {
+    if (term.access.space == MemoryAccess::Space::kTile) return true;
+    const Tiers tiers = term.class_index == kNoClass ? Tiers{.ranks = 1} : tiers_[term.class_index];
+    for (const RangesPlace& entry : tiers.indexed) term.tiers.push_back({.mirror_entry = entry});
+    for (uint32_t rank = 0; rank < tiers.ranks; ++rank) {
+      const std::optional<uint32_t> slot = SlotFor(SlotOf(run, term, rank));
       if (!slot) return false;
       term.tiers.push_back({.slot = *slot});
     }
@@ -196,13 +236,13 @@ class Planner {
   void AssignSlots() {
     std::vector<int64_t> weights;
     for (Run& run : plan_.runs) {
-      const auto assign = [&](Term& term) { return AssignTiers(term, run.temporary.has_value()); };
+      const auto assign = [&](Term& term) { return AssignTiers(run, term); };
       if (!std::ranges::all_of(run.terms, assign)) run.terms.clear();
       weights.resize(layout_.slots.size());
       const int depth =
           graph_.blocks[graph_.block_of[plan_.sites[run.first_site].index]].loop_depth;
       for (const Term& term : run.terms) {
-        if (!term.tiers.front().mirror_entry)
+        if (!term.tiers.empty() && !term.tiers.front().mirror_entry)
           weights[term.tiers.front().slot] += 1 + kLoopWeight * std::min(depth, 4);
       }
     }
@@ -211,8 +251,10 @@ class Planner {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater(), [&](uint32_t slot) { return weights[slot]; });
     for (const uint32_t slot : order) {
-      if (weights[slot] <= kLoopWeight || free_pairs_.size() < 2) break;
-      plan_.pinned_slots[slot] = {*TakePair(), *TakePair()};
+      const bool one_word = layout_.slots[slot].class_index == kNoClass;
+      if (weights[slot] <= kLoopWeight) break;
+      if (free_pairs_.size() < (one_word ? 1 : 2)) continue;
+      plan_.pinned_slots[slot] = {*TakePair(), one_word ? kURZ : *TakePair()};
     }
   }
 

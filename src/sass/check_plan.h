@@ -25,7 +25,7 @@ struct BoundsSource {
 
 // One compare of an address register, for all of a run's accesses through it.
 struct Term {
-  GlobalAccess access;  // The one of them that needs the most alignment.
+  MemoryAccess access;  // The one of them that needs the most alignment.
   uint32_t class_index = 0;
   int32_t first = 0;  // The bytes that they span, from the register.
   int32_t end = 0;
@@ -42,8 +42,9 @@ struct Run {
   Pred miss{0};
   std::optional<Pred> scratch;
   std::optional<Reg> predicate_store;  // If those two are live, where they are kept meanwhile.
-  std::optional<Reg> temporary;        // Set if the terms have narrow bounds.
-  std::optional<Reg> sum_pair;         // For addresses that are the sum of two registers.
+  std::optional<Reg> temporary;
+  bool narrow = false;          // The form of its global terms' bounds.
+  std::optional<Reg> sum_pair;  // For addresses that are the sum of two registers.
 };
 
 struct CheckPlan {

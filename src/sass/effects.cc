@@ -7,12 +7,9 @@
 namespace cushadow::sass {
 namespace {
 
-constexpr Field kMatrixCount{72, 2};        // Of LDSM and STSM.
 constexpr Field kAccumulates32Bits{76, 1};  // Of HMMA.
 constexpr Field kMatrixColumns{53, 5};      // Of HGMMA and QGMMA, in eights, less one.
 constexpr Field kSparseMetadata{40, 8};     // Of HMMA and IMMA.
-constexpr Field kThirdIsUniform{67, 1};     // Of PLOP3.
-
 struct Widths {
   int dest, a, b, c;
 };
@@ -47,9 +44,11 @@ Widths WidthsOf(const Instruction& instruction, const Opcode& opcode) {
     case kAtomgFloat:
     case kRedgFloat:
     case kAtomg:
-    case kAtomgCas: resize_data(std::max(1, DataBytes(instruction) / 4)); break;
+    case kAtomgCas:
+      resize_data(std::max(1, DataBytes(instruction) / 4));
+      break;
     case kLdsm:
-    case kStsm: resize_data(1 << instruction.Get(kMatrixCount)); break;
+    case kStsm: resize_data(1 << instruction.Get(field::kMatrixCount)); break;
     case kF2fWide:
     case kF2iWide:
     case kI2fWide:
@@ -109,7 +108,8 @@ void AddSources(const Instruction& instruction, const Opcode& opcode, const Widt
   Add(reads, operands[1], widths.b);
   Add(reads, operands[2], widths.c);
 
-  const bool uniform_third = instruction.op() == Op::kPlop3 && instruction.Has(kThirdIsUniform);
+  const bool uniform_third =
+      instruction.op() == Op::kPlop3 && instruction.Has(field::kThirdIsUniform);
   if (opcode.Is(trait::kPredIn)) AddPredicate(reads, instruction.Get(field::kPredIn), uniform);
   if (opcode.Is(trait::kPredIn2)) AddPredicate(reads, instruction.Get(field::kPredIn2), uniform);
   if (opcode.Is(trait::kPredIn3)) {

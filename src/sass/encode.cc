@@ -64,6 +64,13 @@ Instruction Memory(Op op, Form form, Width width, Reg address, int offset) {
       .Set(kEviction, kNormalEviction);
 }
 
+Instruction ShiftHighWord(Instruction shift) {
+  constexpr int kUnsigned32 = 3;
+  return shift.Set(field::kShiftType, kUnsigned32)
+      .Set(field::kShiftRight, 1)
+      .Set(field::kHighHalf, 1);
+}
+
 Instruction Control(Op op) {
   return Make(op, Form::kImmReg).Set(field::kPredIn, kPT.bits()).Stall(5);
 }
@@ -95,20 +102,31 @@ Instruction AddCarry(Reg dest, Reg a, const Source& b, Pred carry_in) {
   return Add(dest, a, b).Set(field::kCarryIn, 1).Set(field::kPredIn, carry_in.bits());
 }
 
-Instruction MultiplyAdd(Reg dest, Reg a, Imm b, Reg c) {
+Instruction MultiplyAdd(Reg dest, Reg a, const Source& b, Reg c) {
   return NoCarry(Make(Op::kImad, dest, a, b, c)).Set(field::kSigned, 1);
 }
 
-Instruction MultiplyAddWide(Reg dest, Reg a, Imm b, Reg c, bool is_signed) {
+Instruction MultiplyAddWide(Reg dest, Reg a, const Source& b, Reg c, bool is_signed) {
   return NoCarry(Make(Op::kImadWide, dest, a, b, c)).Set(field::kSigned, is_signed ? 1 : 0);
 }
 
 Instruction ShiftRight(Reg dest, Reg source, int bits) {
-  constexpr int kUnsigned32 = 3;
-  return Make(Op::kShf, dest, kRZ, Imm{bits}, source)
-      .Set(field::kShiftType, kUnsigned32)
-      .Set(field::kShiftRight, 1)
-      .Set(field::kHighHalf, 1);
+  return ShiftHighWord(Make(Op::kShf, dest, kRZ, Imm{bits}, source));
+}
+
+Instruction Subtract(Reg dest, Reg a, const Source& b) {
+  return Add(dest, a, b).Set(field::kNegateB, 1);
+}
+
+Instruction ShiftRightBy(Reg dest, const Source& source, Reg bits) {
+  Form swapped = std::holds_alternative<Imm>(source) ? Form::kRegImm : Form::kRegConst;
+  if (std::holds_alternative<UReg>(source)) swapped = Form::kRegUReg;
+  return ShiftHighWord(
+      Make(Op::kShf, dest, kRZ, source, bits).Set(field::kForm, static_cast<int>(swapped)));
+}
+
+Instruction ShiftAdd(Reg dest, Reg a, int bits, const Source& b) {
+  return NoCarry(Make(Op::kLea, dest, a, b, kRZ)).Set(field::kLeaShift, bits);
 }
 
 Instruction RotateAdd(Reg dest, Reg source, int bits, const Source& b) {
@@ -153,6 +171,12 @@ Instruction Logic(Pred result, int table, Pred a, Pred b, Pred c) {
       .Set(field::kPredIn, a.bits())
       .Set(field::kPredIn2, b.bits())
       .Set(field::kPredIn3, c.bits());
+}
+
+Instruction Signed(Instruction compare) { return compare.Set(field::kSigned, 1); }
+
+Instruction FromUniform(Pred result, Pred uniform) {
+  return Logic(result, kC, kPT, kPT, uniform).Set(field::kThirdIsUniform, 1);
 }
 
 Instruction Ballot(Reg dest, Pred source) {
@@ -258,6 +282,11 @@ Instruction IsGlobal(Pred result, Reg address) {
       .Set(field::kSourceA, address.index)
       .Set(field::kAddressIs64, 1)
       .Set(field::kPredOut, result.index);
+}
+
+Instruction IsShared(Pred result, Reg address) {
+  constexpr Field kSpace{73, 2};
+  return IsGlobal(result, address).Set(kSpace, 2);
 }
 
 Instruction SystemFence() {

@@ -35,9 +35,15 @@ Instruction Mov(Reg dest, const Source& source);
 Instruction Select(Reg dest, Reg if_true, const Source& if_false, Pred condition);
 Instruction Add(Reg dest, Reg a, const Source& b, Pred carry_out = kPT);
 Instruction AddCarry(Reg dest, Reg a, const Source& b, Pred carry_in);
-Instruction MultiplyAdd(Reg dest, Reg a, Imm b, Reg c);
-Instruction MultiplyAddWide(Reg dest, Reg a, Imm b, Reg c, bool is_signed);
+Instruction MultiplyAdd(Reg dest, Reg a, const Source& b, Reg c);
+Instruction MultiplyAddWide(Reg dest, Reg a, const Source& b, Reg c, bool is_signed);
+// `b` is no immediate.
+Instruction Subtract(Reg dest, Reg a, const Source& b);
 Instruction ShiftRight(Reg dest, Reg source, int bits);
+// Gives zero for 32 bits or more. `source` is no plain register.
+Instruction ShiftRightBy(Reg dest, const Source& source, Reg bits);
+// dest = (a << bits) + b
+Instruction ShiftAdd(Reg dest, Reg a, int bits, const Source& b);
 // dest = (source rotated right by `bits`) + b
 Instruction RotateAdd(Reg dest, Reg source, int bits, const Source& b);
 Instruction And(Reg dest, Reg a, const Source& b);
@@ -49,6 +55,8 @@ Instruction Setp(Pred result, Compare compare, Reg a, const Source& b,
 // The same for the upper halves of a 64-bit comparison, given the result for the lower ones.
 Instruction SetpHigh(Pred result, Compare compare, Reg a, const Source& b, Combine combine,
                      Pred with, Pred lower);
+Instruction Signed(Instruction compare);
+Instruction FromUniform(Pred result, Pred uniform);
 Instruction Logic(Pred result, int table, Pred a, Pred b, Pred c = kPT);
 Instruction Ballot(Reg dest, Pred source);
 Instruction SavePredicates(Reg dest, int mask);
@@ -70,6 +78,7 @@ Instruction LoadGlobal(Width width, Scope scope, Reg dest, Reg address, int offs
 Instruction StoreSystem(Width width, Reg address, int offset, Reg source);
 Instruction Atomic(AtomicOperation operation, Reg dest, Reg address, int offset, Reg source);
 Instruction IsGlobal(Pred result, Reg address);
+Instruction IsShared(Pred result, Reg address);
 Instruction SystemFence();
 Instruction ErrorBarrier();
 

@@ -3,6 +3,8 @@
 #include <bit>
 #include <map>
 
+#include "sass/tensor_map.h"
+
 namespace cushadow::sass {
 namespace {
 
@@ -24,7 +26,7 @@ void FastPath::EmitPrologue() {
   // Sorted, so that the same kernel always gives the same twin.
   for (const auto& [slot, pairs] : std::map(plan_.pinned_slots.begin(), plan_.pinned_slots.end())) {
     out_.Emit(ULoadConstantPair(pairs.first, SlotOffset(slot, false)));
-    out_.Emit(ULoadConstantPair(pairs.second, SlotOffset(slot, true)));
+    if (pairs.second != kURZ) out_.Emit(ULoadConstantPair(pairs.second, SlotOffset(slot, true)));
   }
   // Until a root is loaded, its index names the first word of the parameters.
   for (const auto& [load, place] : std::map(plan_.index_copies.begin(), plan_.index_copies.end())) {
@@ -74,37 +76,37 @@ Source FastPath::LoadBound(const Term& term, const BoundsSource& source, bool up
       pinned != plan_.pinned_slots.end()) {
     return upper ? pinned->second.second : pinned->second.first;
   }
-  if (!plan_.scratch_pair) return Const{SlotOffset(source.slot, upper)};
-  out_.Emit(ULoadConstantPair(*plan_.scratch_pair, SlotOffset(source.slot, upper)));
+  return LoadPair(SlotOffset(source.slot, upper));
+}
+
+Source FastPath::LoadPair(int offset) {
+  if (!plan_.scratch_pair) return Const{offset};
+  out_.Emit(ULoadConstantPair(*plan_.scratch_pair, offset));
   return *plan_.scratch_pair;
 }
 
-// The register's low bits must cancel the offset's: some must be clear, and the others set.
-void FastPath::EmitAlignmentTest(const Run& run, const Term& term, Reg address) {
-  const int mask = term.alignment - 1;
-  const int set = -term.access.offset & mask;
-  const int clear = mask & ~set;
-  if (clear != 0)
-    out_.Emit(TestBits(run.miss, address, Imm{clear}, run.miss).If(term.access.guard));
-  if (set != 0) {
-    out_.Emit(TestBits(run.miss, address, Imm{set}, run.miss)
-                  .Set(field::kLookupTable, ~kA & kB)
-                  .If(term.access.guard));
-  }
+// Of the bits in `mask`, exactly those in `set` must be set.
+void FastPath::EmitAlignmentTest(const Run& run, Pred guard, Reg address, int mask, int set) {
+  if (mask != set) Emit(TestBits(run.miss, address, Imm{mask & ~set}, run.miss), guard);
+  if (set != 0)
+    Emit(TestBits(run.miss, address, Imm{set}, run.miss).Set(field::kLookupTable, ~kA & kB), guard);
 }
 
 void FastPath::Emit(Instruction instruction, Pred guard) {
   out_.Emit(instruction.If(guard).Wait(std::exchange(wait_mask_, 0)));
 }
 
+void FastPath::ApplyCondition(const Run& run) {
+  if (accumulating_ && condition_ != kPT) Emit(Logic(run.miss, kA & kB, run.miss, condition_));
+}
+
 void FastPath::EmitBranch(const Run& run, Assembler::Label missed) {
+  ApplyCondition(run);
   if (!std::exchange(accumulating_, false)) return;
-  const Pred condition = run.terms.front().access.condition;
-  if (condition != kPT) Emit(Logic(run.miss, kA & kB, run.miss, condition));
   out_.Emit(BranchIfAny(run.miss), missed);
 }
 
-Reg FastPath::EmitAddress(const Run& run, const GlobalAccess& access) {
+Reg FastPath::EmitAddress(const Run& run, const MemoryAccess& access) {
   if (access.uniform_base == kURZ && access.base_is_pair) return access.base;
   const Reg sum = run.sum_pair.value();
   const Pred carry = run.scratch.value();
@@ -147,18 +149,64 @@ void FastPath::EmitWide(const Run& run, const Term& term, const BoundsSource& so
         run, term.access.guard,
         SetpHigh(run.miss, compare, address.high(), High(bound), Combine::kAnd, kPT, halfway));
   }
-  EmitAlignmentTest(run, term, address);
+  const int mask = term.alignment - 1;
+  EmitAlignmentTest(run, term.access.guard, address, mask, -term.access.offset & mask);
+}
+
+void FastPath::EmitShared(const Run& run, const Term& term) {
+  const MemoryAccess& access = term.access;
+  const int mask = term.alignment - 1;
+  const Source limit = LoadBound(term, term.tiers.front(), false);
+  Reg address = access.base;
+  int shift = 0;
+  int offset = access.offset;
+  if (run.temporary) {
+    if (access.uniform_base != kURZ || access.scale != 0) {
+      Emit(ShiftAdd(*run.temporary, address, access.scale, access.uniform_base));
+      address = *run.temporary;
+    }
+    shift = abi::kSharedShift;
+    offset -= term.first;
+    Emit(ShiftAdd(*run.temporary, address, shift, Imm{int64_t{term.first} << shift}));
+    address = *run.temporary;
+  }
+  Accumulate(run, access.guard, Setp(run.miss, Compare::kGe, address, limit));
+  EmitAlignmentTest(run, access.guard, address, mask << shift, (-offset & mask) << shift);
+}
+
+// Passes a tensor map in the parameters that the host has found to fit its allocation.
+void FastPath::EmitTile(const Run& run, const Term& term) {
+  const Reg place = run.temporary.value();
+  const UReg map = term.access.uniform_base;
+  const Source window = LoadPair(kernel_.window_word.value());
+  Emit(Mov(place, map.high()));
+  Accumulate(run, kPT, Setp(run.miss, Compare::kNe, place, High(window)));
+  Emit(Mov(place, map));
+  Emit(Subtract(place, place, window));
+  const Source fitting =
+      LoadPair(plan_.layout.HeaderWord(offsetof(abi::LaunchHeader, fitting_maps)));
+  Emit(RotateAdd(place, place, std::countr_zero(sizeof(TensorMap)), fitting));
+  Emit(ShiftRightBy(place, High(fitting), place));
+  EmitAlignmentTest(run, kPT, place, 1, 1);
 }
 
 void FastPath::EmitCompares(const Run& run, size_t tier, Assembler::Label missed) {
   wait_mask_ = run.wait_mask;
   for (const Term& term : run.terms) {
+    if (term.access.space != MemoryAccess::Space::kGlobal) continue;
+    condition_ = term.access.condition;
     const Reg address = EmitAddress(run, term.access);
-    if (run.temporary) {
+    if (run.narrow) {
       EmitNarrow(run, term, term.tiers[tier], address);
     } else {
       EmitWide(run, term, term.tiers[tier], address, missed);
     }
+  }
+  ApplyCondition(run);
+  condition_ = kPT;
+  for (const Term& term : run.terms) {
+    if (term.access.space == MemoryAccess::Space::kShared) EmitShared(run, term);
+    if (term.access.space == MemoryAccess::Space::kTile) EmitTile(run, term);
   }
   EmitBranch(run, missed);
 }

@@ -26,14 +26,18 @@ class FastPath {
 
  private:
   void Emit(Instruction instruction, Pred guard = kPT);
+  void ApplyCondition(const Run& run);
   void EmitBranch(const Run& run, Assembler::Label missed);
-  Reg EmitAddress(const Run& run, const GlobalAccess& access);
+  Reg EmitAddress(const Run& run, const MemoryAccess& access);
   void Accumulate(const Run& run, Pred guard, Instruction compare);
   void EmitNarrow(const Run& run, const Term& term, const BoundsSource& source, Reg address);
   void EmitWide(const Run& run, const Term& term, const BoundsSource& source, Reg address,
                 Assembler::Label missed);
   Source LoadBound(const Term& term, const BoundsSource& source, bool upper);
-  void EmitAlignmentTest(const Run& run, const Term& term, Reg address);
+  Source LoadPair(int offset);
+  void EmitShared(const Run& run, const Term& term);
+  void EmitTile(const Run& run, const Term& term);
+  void EmitAlignmentTest(const Run& run, Pred guard, Reg address, int mask, int set);
   int SlotOffset(uint32_t slot, bool upper) const;
 
   const Kernel& kernel_;
@@ -41,6 +45,7 @@ class FastPath {
   const CheckPlan& plan_;
   Assembler& out_;
   int wait_mask_ = 0;          // For the next instruction.
+  Pred condition_ = kPT;       // Without which the compares so far do not count.
   bool accumulating_ = false;  // Whether `miss` holds the result of earlier compares.
 };
 

@@ -81,6 +81,7 @@ inline constexpr Field kPredOut2{84, 3};
 inline constexpr Field kPredIn{87, 4};
 inline constexpr Field kPredIn2{77, 4};
 inline constexpr Field kPredIn3{68, 4};
+inline constexpr Field kThirdIsUniform{67, 1};  // Of PLOP3.
 inline constexpr Field kHasUReg{91, 1};
 inline constexpr Field kSpecialRegister{72, 8};
 inline constexpr Field kWideClock{80, 1};  // CS2R writes a pair.
@@ -102,6 +103,9 @@ inline constexpr Field kUnconvertedSize{84, 2};
 // Memory.
 inline constexpr Field kAddressOffset{40, 24};
 inline constexpr Field kCopyOffset{32, 12};  // The global side of LDGSTS.
+inline constexpr Field kCopySharedOffset{44, 20};
+inline constexpr Field kSharedScale{78, 2};
+inline constexpr Field kMatrixCount{72, 2};  // Of LDSM and STSM, as a logarithm.
 inline constexpr Field kLoadCondition{64, 4};
 inline constexpr Field kAddressIs64{72, 1};
 inline constexpr Field kDataType{73, 3};
@@ -109,6 +113,7 @@ inline constexpr Field kFloatDataType{73, 4};
 inline constexpr Field kMemoryOrder{77, 4};
 inline constexpr Field kZeroFill{82, 1};
 inline constexpr Field kAtomicOperation{87, 4};
+inline constexpr Field kTellsSuccess{87, 1};    // A shared compare-and-swap gives 1 or 0.
 inline constexpr Field kFloatOperation{88, 2};  // Zero for addition.
 
 // Control flow. Displacements count from the next instruction.
@@ -207,6 +212,11 @@ enum class Op : uint16_t {
   kQspc = 0x1aa,
   kErrbar = 0x1ab,
   kLdgsts = 0x1ae,
+  kTileLoad = 0x1b4,
+  kTileStore = 0x1b5,
+  kTileReduce = 0x1b6,
+  kBulkCopy = 0x1ba,
+  kBulkReduce = 0x1bb,
   kS2ur = 0x1c3,
   kSetMaxReg = 0x1c8,
   kHgmma = 0x1f0,
@@ -241,6 +251,7 @@ enum class SpecialRegister : uint8_t {
 // Words that the driver keeps in constant bank 0, before the parameters.
 inline constexpr int kFirstDriverAddress = 0x18;  // Below are the block's and grid's dimensions.
 inline constexpr int kStackTopWord = 0x28;
+inline constexpr int kBankWindowWord = 0xc0;        // The generic address of this bank.
 inline constexpr int kParameterWindowWord = 0x198;  // The generic address of the parameters.
 inline constexpr int kDescriptorWord = 0x208;       // The default cache policy; not an address.
 inline constexpr int kUserConstantBank = 3;

@@ -148,21 +148,24 @@ class Decoder {
       return Refuse(
           absl::StrCat("it has the unknown opcode 0x", absl::Hex(instruction.Get(field::kOpcode))));
     }
-    if (opcode->Is(trait::kTma)) return Refuse("it uses TMA");
     if (opcode->Is(trait::kMulticast)) return Refuse("it uses multicast memory");
     kernel_.effects.push_back(EffectsOf(instruction));
     CUSHADOW_RETURN_IF_ERROR(ReadConstantUse(instruction, *opcode));
     CUSHADOW_RETURN_IF_ERROR(ReadControlFlow(index));
-    CUSHADOW_ASSIGN_OR_RETURN(const std::optional<GlobalAccess> access,
+    CUSHADOW_ASSIGN_OR_RETURN(const std::optional<MemoryAccess> access,
                               DecodeGlobalAccess(instruction));
-    if (!access) return absl::OkStatus();
+    const std::optional<MemoryAccess> shared = DecodeSharedAccess(instruction);
+    if (!access) {
+      if (shared) kernel_.sites.push_back({index, *shared, shared->bytes});
+      return absl::OkStatus();
+    }
     int needed = access->bytes;
     if (const auto used = used_bytes_.find(index); used != used_bytes_.end()) {
       needed = std::clamp(static_cast<int>(std::bit_width(used->second)), 1, needed);
     }
-    if (access->kind == GlobalAccess::Kind::kLoad && access->strong && access->bytes >= 4)
+    if (access->kind == MemoryAccess::Kind::kLoad && access->strong && access->bytes >= 4)
       needed = 1;
-    kernel_.sites.push_back({index, *access, needed});
+    kernel_.sites.push_back({index, *access, needed, shared});
     return absl::OkStatus();
   }
 
@@ -172,7 +175,10 @@ class Decoder {
     if (!operand && opcode.name != "LDC" && opcode.name != "ULDC") return absl::OkStatus();
     const int bank = instruction.Int(field::kConstantBank);
     kernel_.reads_user_constants |= bank == kUserConstantBank;
-    const auto address = kernel_.bank_addresses.find(instruction.Signed(field::kConstantOffset));
+    const auto offset = static_cast<int>(instruction.Signed(field::kConstantOffset));
+    if (bank == 0 && (offset == kParameterWindowWord || offset == kBankWindowWord))
+      kernel_.window_word = offset;
+    const auto address = kernel_.bank_addresses.find(offset);
     if (bank == kAddressBank && address != kernel_.bank_addresses.end() &&
         IsOwnFunction(address->second.symbol)) {
       return Refuse("it uses a separately compiled function");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -9,8 +10,8 @@
 #include "absl/status/statusor.h"
 #include "sass/cubin.h"
 #include "sass/effects.h"
-#include "sass/global_access.h"
 #include "sass/instruction.h"
+#include "sass/memory_access.h"
 
 namespace cushadow::sass {
 
@@ -24,9 +25,10 @@ struct Parameter {
 
 struct Site {
   Index index;
-  GlobalAccess access;
+  MemoryAccess access;
   // How many of its first bytes must be inside the allocation. See docs/checks.md.
   int needed_bytes;
+  std::optional<MemoryAccess> destination;  // Of a copy to shared memory.
 };
 
 // One kernel, decoded, with the functions in its section. Refers to the cubin it came from.
@@ -56,6 +58,8 @@ struct Kernel {
 
   bool calls_driver_functions = false;  // Such as printf, which return and use any register.
   bool reads_user_constants = false;
+  // The word of bank 0 by which it takes the address of a parameter, if it does.
+  std::optional<int> window_word;
 };
 
 // Fails, with a reason that reads well after the kernel's name, if it cannot be rewritten.

@@ -106,6 +106,11 @@ Provenance TraceAddresses(const Kernel& kernel, const FlowGraph& graph) {
   Cells cells;
   Index next = 0;
   for (const Site& site : kernel.sites) {
+    if (site.access.space == MemoryAccess::Space::kShared ||
+        site.access.space == MemoryAccess::Space::kTile) {
+      provenance.class_of_site.push_back(kNoClass);
+      continue;
+    }
     const BlockId id = graph.block_of[site.index];
     if (cells.empty() || graph.block_of[next] != id) {
       cells = entries[id];

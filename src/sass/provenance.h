@@ -20,16 +20,20 @@ struct Root {
     kDriver,     // Memory that the driver provides: a window, or a workspace.
   };
 
+  static constexpr uint32_t kSharedWindow = 1;  // As the `place` of a kDriver.
+
   Kind kind;
   uint32_t place = 0;
   // For kIndexed: every thread of a block picks the same word, every time.
   bool same_for_block = true;
 };
 
+inline constexpr uint32_t kNoClass = UINT32_MAX;
+
 struct Provenance {
   std::vector<Root> roots;
-  std::vector<Lineage> classes;  // Sites with equal lineage form a class.
-  std::vector<uint32_t> class_of_site;
+  std::vector<Lineage> classes;         // Sites with equal lineage form a class.
+  std::vector<uint32_t> class_of_site;  // kNoClass for shared memory and tiles.
 };
 
 Provenance TraceAddresses(const Kernel& kernel, const FlowGraph& graph);

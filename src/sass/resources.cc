@@ -52,8 +52,8 @@ absl::StatusOr<Resources> FindResources(const Kernel& kernel) {
       std::clamp<int>(RoundUp(kernel.registers, kRegisterGranule), kFreeRegisters, kRZ.index);
   int always_held = resources.registers;
   RegisterSet& written = resources.written;
-  RegisterSet in_matrices;
-  RegisterSet in_async_matrices;
+  RegisterSet& in_matrices = resources.in_matrices;
+  RegisterSet& in_async_matrices = resources.in_async_matrices;
   for (Index i = 0; i < kernel.code.size(); ++i) {
     const Opcode& opcode = *Describe(kernel.code[i]);
     const Effects& effects = kernel.effects[i];
@@ -71,8 +71,6 @@ absl::StatusOr<Resources> FindResources(const Kernel& kernel) {
   RegisterSet held;
   for (int id = 0; id < always_held - kReservedRegisters; ++id) held[id] = id != Id(kStackPointer);
   resources.borrowable = held & ~in_async_matrices;
-  resources.overwritable = resources.borrowable & ~in_matrices;
-  resources.has_matrices = in_matrices.any();
   RegisterSet left = resources.borrowable;
   for (Reg& pair : resources.slow_path_pairs) {
     std::optional<Reg> found = FirstPair(left & ~written);

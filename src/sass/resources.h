@@ -14,10 +14,10 @@ namespace cushadow::sass {
 struct Resources {
   int registers = 0;  // The twin's count.
 
-  RegisterSet written;       // By the original, anywhere.
-  RegisterSet borrowable;    // May be saved and restored, once matrix instructions have finished.
-  RegisterSet overwritable;  // May be overwritten at once, where they are dead.
-  bool has_matrices = false;
+  RegisterSet written;      // By the original, anywhere.
+  RegisterSet borrowable;   // May be saved and restored, once matrix instructions have finished.
+  RegisterSet in_matrices;  // Operands of matrix instructions, anywhere.
+  RegisterSet in_async_matrices;  // Of those that run until the kernel waits for them.
   std::array<Reg, 6> slow_path_pairs{};
 
   // Uniform registers and a uniform predicate that the original never writes.

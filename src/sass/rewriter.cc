@@ -28,7 +28,7 @@ class CodeWriter {
         resources_(resources),
         plan_(plan),
         fast_(kernel, resources, plan, out_),
-        slow_(kernel, resources, out_, start_) {
+        slow_(kernel, resources, plan.layout, out_, start_) {
     labels_.reserve(graph.blocks.size());
     for (size_t i = 0; i < graph.blocks.size(); ++i) labels_.push_back(out_.NewLabel());
   }
@@ -40,7 +40,7 @@ class CodeWriter {
     fast_.EmitPrologue();
     WriteBody();
     for (size_t i = 0; i < plan_.runs.size(); ++i) WriteCarefulRun(plan_.runs[i], run_labels_[i]);
-    slow_.EmitRoutine(plan_.layout);
+    slow_.EmitRoutine();
     return TwinCode{std::move(out_).Finish(), std::move(positions_)};
   }
 
@@ -56,6 +56,10 @@ class CodeWriter {
     for (size_t i = 0; i < plan_.sites.size(); ++i) {
       CUSHADOW_ASSIGN_OR_RETURN(const RegisterSet borrowed, slow_.Borrowed(plan_.sites[i]));
       exposed |= borrowed & plan_.uses[i].in_flight.writes[InFlight::kUnguarded];
+      // After a shared access, it borrows them once more.
+      const Site& site = plan_.sites[i];
+      if (site.access.space == MemoryAccess::Space::kShared)
+        exposed |= borrowed & kernel_.effects[site.index].writes;
     }
     std::array<uint8_t, 1 << field::kOpcode.width> next_scoreboard{};
     for (Index i = kernel_.code.size(); i-- > 0;) {
@@ -92,7 +96,8 @@ class CodeWriter {
   void WriteCheck(const Run& run, const RunLabels& labels) {
     if (run.terms.empty()) {
       const Instruction& access = kernel_.code[plan_.sites[run.first_site].index];
-      const Instruction branch = access.guard() == kPT ? Branch() : BranchIfAny(access.guard());
+      const bool always = access.guard() == kPT || Describe(access)->Is(trait::kUniform);
+      const Instruction branch = always ? Branch() : BranchIfAny(access.guard());
       out_.Emit(Instruction(branch).Wait(access.Int(field::kWaitMask)), labels.careful);
       return;
     }
@@ -128,7 +133,9 @@ class CodeWriter {
   void WriteCarefulRun(const Run& run, const RunLabels& labels) {
     out_.Bind(labels.careful);
     out_.AssumeRecentWrites();
-    for (size_t tier = 1; !run.terms.empty() && tier < run.terms.front().tiers.size(); ++tier) {
+    size_t tiers = 0;
+    for (const Term& term : run.terms) tiers = std::max(tiers, term.tiers.size());
+    for (size_t tier = 1; tier < tiers; ++tier) {
       const Label missed = out_.NewLabel();
       fast_.EmitCompares(run, tier, missed);
       out_.Emit(Branch(), labels.passed);
@@ -142,9 +149,8 @@ class CodeWriter {
         continue;
       }
       const uint32_t class_index = plan_.class_of_site[site];
-      const Label back = slow_.EmitSite(plan_.sites[site], plan_.ranges_of_class[class_index]);
-      plan_.layout.sites.push_back({out_.PositionOf(back) * kInstructionBytes,
-                                    i * kInstructionBytes, class_index, plan_.sites[site].access});
+      slow_.EmitSite(plan_.sites[site], class_index,
+                     class_index == kNoClass ? RangesPlace() : plan_.ranges_of_class[class_index]);
       ++site;
     }
     out_.Emit(Branch(), labels.after);

@@ -10,37 +10,49 @@ namespace {
 // Each run's instructions are copied for the slow path, which a miss takes for all of them.
 constexpr Index kMaxRunLength = 96;
 
+// A matrix instruction is done with its registers this long after it issues.
+constexpr int kMatrixCycles = 48;
+
+using Space = MemoryAccess::Space;
+
+// The general registers that a thread surely holds in a block: setmaxnreg can take others away.
+RegisterSet HeldIn(const Block& block, const Kernel& kernel, const Resources& resources) {
+  RegisterSet held;
+  for (Index i = block.begin; i < block.end; ++i) {
+    if (kernel.code[i].op() == Op::kSetMaxReg) return resources.borrowable;
+    held |= kernel.effects[i].kills;
+  }
+  for (int id = Id(kRZ) - 1; id > 0; --id) held[id - 1] = held[id - 1] || held[id];
+  held &= ~RegisterSet() >> (kRegisterIds - Id(kRZ));
+  return (held.reset(Id(kStackPointer)) & ~resources.in_async_matrices) | resources.borrowable;
+}
+
 class RunBuilder {
  public:
   RunBuilder(const Kernel& kernel, const Resources& resources, const CheckPlan& plan,
-             size_t first_site)
-      : kernel_(kernel), resources_(resources), plan_(plan), run_{first_site, first_site + 1} {}
+             std::span<const ClassChecks> classes, size_t first_site)
+      : kernel_(kernel),
+        resources_(resources),
+        plan_(plan),
+        classes_(classes),
+        run_{first_site, first_site + 1} {}
 
-  Run Build(Index block_end, std::span<const ClassChecks> classes) && {
-    const auto [tiers, narrow] = classes[plan_.class_of_site[run_.first_site]];
-    if (tiers == 0) return run_;
-    narrow_ = narrow;
+  Run Build(const Block& block, const RegisterSet& held) && {
+    const Space space = first_.access.space;
+    if (plan_.layout.variant.all_slow || space == Space::kBulk ||
+        (space == Space::kTile && !kernel_.window_word))
+      return run_;
     ChooseWait();
-    FindFreeRegisters();
-    if (!Borrow(first_.access)) return run_;
-    AddTerm(run_.first_site);
-    RegisterSet changed = use_.in_flight.WritesAfter(run_.wait_mask);
-    const RegisterSet ready = first_.access.Inputs();  // The first access itself needs these.
-    changed &= ~ready;
-    const Index limit = std::min(block_end, first_.index + kMaxRunLength);
+    FindFreeRegisters(block, held);
+    if (!Add(run_.first_site) || space == Space::kTile) return run_;
+    // The first access itself waits for its inputs.
+    RegisterSet changed = use_.in_flight.WritesAfter(run_.wait_mask) & ~InputsOf(first_);
+    const Index limit = std::min(block.end, first_.index + kMaxRunLength);
     for (Index i = first_.index; i < limit && run_.end_site < plan_.sites.size(); ++i) {
-      const size_t site = run_.end_site;
-      if (plan_.sites[site].index == i) {
-        const GlobalAccess& access = plan_.sites[site].access;
-        const uint32_t class_index = plan_.class_of_site[site];
-        const bool same_tiers =
-            tiers == 1 ? classes[class_index].tiers == 1 && classes[class_index].narrow == narrow
-                       : class_index == run_.terms.front().class_index;
-        if (!same_tiers || (access.Inputs() & changed).any() ||
-            access.condition != first_.access.condition || !Borrow(access)) {
+      if (const Site& site = plan_.sites[run_.end_site]; site.index == i) {
+        if (site.access.ForWholeWarp() || (InputsOf(site) & changed).any() || !Add(run_.end_site))
           break;
-        }
-        AddTerm(run_.end_site++);
+        ++run_.end_site;
       }
       if (Describe(kernel_.code[i])->Is(trait::kOrdered) || plan_.index_copies.contains(i)) break;
       changed |= kernel_.effects[i].writes;
@@ -49,24 +61,65 @@ class RunBuilder {
   }
 
  private:
+  static RegisterSet InputsOf(const Site& site) {
+    return site.access.Inputs() | (site.destination ? site.destination->Inputs() : RegisterSet());
+  }
+
+  // Whether one sequence of tiers serves this global access and the earlier ones.
+  bool SharesTiers(const MemoryAccess& access, uint32_t class_index) const {
+    const auto [tiers, narrow] = classes_[class_index];
+    if (!global_) return tiers != 0;
+    const ClassChecks& earlier = classes_[global_->first];
+    return access.condition == global_->second &&
+           (class_index == global_->first ||
+            (tiers == 1 && earlier.tiers == 1 && narrow == earlier.narrow));
+  }
+
+  bool Add(size_t index) {
+    const Site& site = plan_.sites[index];
+    const uint32_t class_index = plan_.class_of_site[index];
+    const bool global = site.access.space == Space::kGlobal;
+    if ((global && !SharesTiers(site.access, class_index)) || !Borrow(site)) return false;
+    if (global) global_.emplace(class_index, site.access.condition);
+    run_.narrow = global_ && classes_[global_->first].narrow && run_.temporary;
+    AddTerm(site.access, class_index);
+    if (site.destination) AddTerm(*site.destination, kNoClass);
+    return true;
+  }
+
   // A store also waits for its data, which its check need not.
   void ChooseWait() {
     const int whole = kernel_.code[first_.index].Int(field::kWaitMask);
-    const RegisterSet inputs = first_.access.Inputs();
+    const RegisterSet inputs = InputsOf(first_);
     for (int i = 0; i <= InFlight::kUnguarded; ++i) {
       if ((use_.in_flight.writes[i] & inputs).any()) run_.wait_mask |= 1 << i;
     }
     if ((run_.wait_mask & ~whole) != 0) run_.wait_mask = whole;
   }
 
-  void FindFreeRegisters() {
+  void FindFreeRegisters(const Block& block, const RegisterSet& held) {
     in_flight_ = use_.in_flight.AnyAfter(run_.wait_mask);
     free_ = ~use_.live & ~in_flight_;
+    RegisterSet busy;
+    int cycles = 0;
+    for (Index i = first_.index;
+         i-- > block.begin && (cycles += kernel_.code[i].Int(field::kStall)) < kMatrixCycles;) {
+      if (Describe(kernel_.code[i])->Is(trait::kMatrix))
+        busy |= kernel_.effects[i].reads | kernel_.effects[i].writes;
+    }
+    general_ = free_ & held & ~(cycles < kMatrixCycles ? resources_.in_matrices : busy);
+  }
+
+  // A plain compare does for a shared address that is one register and no less.
+  static bool NeedsTemporary(const MemoryAccess& access) {
+    if (access.space != Space::kShared) return access.space == Space::kTile;
+    return access.uniform_base != kURZ || access.scale != 0 || access.offset < 0;
   }
 
   // Picks the registers for a check that covers this access too, if there are enough.
-  bool Borrow(const GlobalAccess& access) {
-    const RegisterSet inputs = inputs_ | access.Inputs();
+  bool Borrow(const Site& site) {
+    const MemoryAccess& access = site.access;
+    const RegisterSet inputs = inputs_ | InputsOf(site);
     std::vector<Pred> predicates;
     for (const bool dead : {true, false}) {
       for (Pred each{kPT.index - 1}; each.index >= 0; --each.index) {
@@ -74,14 +127,15 @@ class RunBuilder {
           predicates.push_back(each);
       }
     }
-    RegisterSet general = free_ & resources_.overwritable & ~inputs;
+    RegisterSet general = general_ & ~inputs;
     const auto take = [&]() -> std::optional<Reg> {
       if (general.none()) return std::nullopt;
       const Reg first{static_cast<int>(general._Find_first())};
       general.reset(Id(first));
       return first;
     };
-    const bool sums = access.uniform_base != kURZ || !access.base_is_pair || run_.sum_pair;
+    const bool sums = run_.sum_pair || (access.space == Space::kGlobal &&
+                                        (access.uniform_base != kURZ || !access.base_is_pair));
     const std::optional<Reg> sum_pair = sums ? FirstPair(general) : std::nullopt;
     if (sums && !sum_pair) return false;
     if (sum_pair) general.reset(Id(*sum_pair)).reset(Id(sum_pair->high()));
@@ -91,8 +145,10 @@ class RunBuilder {
     const bool saves = !free_[Id(predicates[needed - 1])];
     const std::optional<Reg> store = saves ? take() : std::nullopt;
     if (saves && !store) return false;
-    std::optional<Reg> temporary;
-    if (narrow_) temporary = sums ? sum_pair : take();
+    const std::optional<Reg> temporary = sums ? sum_pair : take();
+    const bool needs_temporary =
+        NeedsTemporary(access) || (site.destination && NeedsTemporary(*site.destination));
+    if (!temporary && (needs_temporary || run_.temporary)) return false;
 
     inputs_ = inputs;
     run_.miss = predicates[0];
@@ -104,15 +160,14 @@ class RunBuilder {
     return true;
   }
 
-  void AddTerm(size_t site) {
-    const GlobalAccess& access = plan_.sites[site].access;
+  void AddTerm(const MemoryAccess& access, uint32_t class_index) {
     const int alignment = access.zero_fill ? 1 : access.bytes;
     const int32_t end = access.offset + access.bytes;
     for (Term& term : run_.terms) {
-      const GlobalAccess& other = term.access;
+      const MemoryAccess& other = term.access;
       if (other.base != access.base || other.base_is_pair != access.base_is_pair ||
           other.uniform_base != access.uniform_base || other.guard != access.guard ||
-          term.class_index != plan_.class_of_site[site]) {
+          other.scale != access.scale || term.class_index != class_index) {
         continue;
       }
       // One alignment test must imply both.
@@ -123,19 +178,22 @@ class RunBuilder {
       term.end = std::max(term.end, end);
       return;
     }
-    run_.terms.push_back({access, plan_.class_of_site[site], access.offset, end, alignment});
+    run_.terms.push_back({access, class_index, access.offset, end, alignment});
   }
 
   const Kernel& kernel_;
   const Resources& resources_;
   const CheckPlan& plan_;
+  std::span<const ClassChecks> classes_;
   Run run_;
   const Site& first_ = plan_.sites[run_.first_site];
   const RegisterUse& use_ = plan_.uses[run_.first_site];
   RegisterSet in_flight_;
   RegisterSet free_;
   RegisterSet inputs_;
-  bool narrow_ = false;
+  RegisterSet general_;  // May be overwritten.
+  std::optional<std::pair<uint32_t, Pred>>
+      global_;  // The last global access's class and condition.
 };
 
 }  // namespace
@@ -143,9 +201,12 @@ class RunBuilder {
 std::vector<Run> FormRuns(const Kernel& kernel, const FlowGraph& graph, const Resources& resources,
                           const CheckPlan& plan, std::span<const ClassChecks> classes) {
   std::vector<Run> runs;
+  const Block* block = nullptr;
+  RegisterSet held;
   for (size_t site = 0; site < plan.sites.size(); site = runs.back().end_site) {
-    const Index block_end = graph.blocks[graph.block_of[plan.sites[site].index]].end;
-    runs.push_back(RunBuilder(kernel, resources, plan, site).Build(block_end, classes));
+    const Block* around = &graph.blocks[graph.block_of[plan.sites[site].index]];
+    if (std::exchange(block, around) != around) held = HeldIn(*block, kernel, resources);
+    runs.push_back(RunBuilder(kernel, resources, plan, classes, site).Build(*block, held));
   }
   return runs;
 }

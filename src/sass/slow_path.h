@@ -1,9 +1,10 @@
-// The slow path: one routine for each twin that judges an access exactly, posts a bad one and
-// redirects it to harmless memory. Whole warps enter and leave it together, since the compiler
-// assumes that an access does not split a warp. It keeps what it borrows below the stack pointer.
+// The careful form of an access: it asks the slow routine first, and a refused one does no harm.
+// Whole warps enter and leave together, since the compiler assumes that an access does not split a
+// warp. What it borrows is kept below the stack pointer.
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "sass/assembler.h"
@@ -12,8 +13,6 @@
 #include "sass/twin_layout.h"
 
 namespace cushadow::sass {
-
-inline constexpr int kSlowPathStackBytes = 64;
 
 // Where the slow path finds a site's legal ranges: constant bank 0 at offset + 2 * index.
 struct RangesPlace {
@@ -24,29 +23,40 @@ struct RangesPlace {
 
 class SlowPath {
  public:
-  // `start` is the first instruction of the twin.
-  SlowPath(const Kernel& kernel, const Resources& resources, Assembler& out,
+  // `start` is the first instruction of the twin. Each call of the routine goes into `layout`.
+  SlowPath(const Kernel& kernel, const Resources& resources, TwinLayout& layout, Assembler& out,
            Assembler::Label start);
 
   // The registers that EmitSite saves and restores around this site's access.
   absl::StatusOr<RegisterSet> Borrowed(const Site& site) const;
 
-  // Emits the site's access with a call to the routine before it. Returns the place that the
-  // routine returns to, which names the site in a post.
-  Assembler::Label EmitSite(const Site& site, const RangesPlace& ranges);
+  void EmitSite(const Site& site, uint32_t class_index, const RangesPlace& ranges);
 
   // Once, after all sites.
-  void EmitRoutine(const TwinLayout& layout);
+  void EmitRoutine();
 
  private:
   std::optional<Reg> AddressPair(const Site& site) const;
+  void SaveCallPairs();
+  void RestoreCallPairs();
+  void EmitCall(const Site& site, MemoryAccess::Kind kind, uint32_t class_index);
   void ExcuseZeroHalf(const Site& site);
+  void EmitGlobal(const Site& site, const Instruction& instruction, uint32_t class_index,
+                  const RangesPlace& ranges);
+  Pred BorrowGuard(const Instruction& instruction);
+  void ReturnGuard(Pred guard);
+  void JudgeShared(const Site& site, const MemoryAccess& access, Pred allowed);
+  void EmitShared(const Site& site, uint32_t class_index, const RangesPlace& ranges);
+  void JudgeWarpCopy(const Site& site, uint32_t class_index, const RangesPlace& ranges);
+  void EmitWarpCopy(const Site& site, uint32_t class_index, const RangesPlace& ranges);
 
   const Kernel& kernel_;
   const Resources& resources_;
+  TwinLayout& layout_;
   Assembler& out_;
   Assembler::Label start_;
   Assembler::Label routine_;
+  const Reg link_, descriptor_, address_;
 };
 
 }  // namespace cushadow::sass

@@ -211,7 +211,8 @@ Tracer::Results Tracer::Evaluate(Index index, const Cells& cells) {
     case kS2r:
     case kS2ur:
       if (special == SpecialRegister::kZero) return {kConstant, kConstant};
-      if (special == SpecialRegister::kSharedWindow) return {RootLineage(Root::Kind::kDriver, 0)};
+      if (special == SpecialRegister::kSharedWindow)
+        return {RootLineage(Root::Kind::kDriver, Root::kSharedWindow)};
       [[fallthrough]];
     default: return {kRootless, kRootless, kRootless, kRootless};
   }
@@ -277,7 +278,7 @@ void Tracer::Step(Index index, Cells& cells) {
   if (writes[sass::Id(kStackPointer)]) ForgetFrame(cells);
 }
 
-Tracer::Id Tracer::AddressOf(const GlobalAccess& access, const Cells& cells) {
+Tracer::Id Tracer::AddressOf(const MemoryAccess& access, const Cells& cells) {
   Id value = kConstant;
   if (access.base_is_pair) {
     const Cell& cell = cells[sass::Id(access.base.high())];

@@ -33,7 +33,7 @@ class Tracer {
 
   Cells AtEntry() const;
   void Step(Index index, Cells& cells);
-  Lineages::Id AddressOf(const GlobalAccess& access, const Cells& cells);
+  Lineages::Id AddressOf(const MemoryAccess& access, const Cells& cells);
 
   // Returns whether `into` changed.
   bool Merge(const Cells& from, Cells& into);

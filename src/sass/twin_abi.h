@@ -37,26 +37,19 @@ struct Post {
   uint32_t expired;  // Nonzero if the map was too old to judge by, so the access went ahead.
   std::array<uint32_t, 3> block;
   std::array<uint32_t, 3> thread;
-  uint64_t unused;
+  uint64_t last;  // The last byte that had to be legal.
+  uint64_t base;  // Of a tile's tensor map.
+  uint64_t replay;
 };
 inline constexpr uint32_t kMailboxPosts = 1 << 13;
 
 // Device memory, one for each context, zeroed at the start.
 inline constexpr uint32_t kClaimBits = 12;
 struct DevicePage {
-  std::array<std::byte, 128> zeros;  // Refused reads come from here.
-  std::array<std::byte, 128> sink;   // Refused writes go here.
+  std::array<std::byte, 256 << 10> zeros;  // Refused reads come from here.
+  std::array<std::byte, 128> sink;         // Refused writes go here.
   uint32_t tickets;
   std::array<uint32_t, 1 << kClaimBits> claims;  // Lets one warp post for each launch and site.
-};
-
-// A twin's extra parameter is a LaunchHeader followed by Bounds.
-struct LaunchHeader {
-  uint64_t launch;
-  uint64_t device_page;
-  uint64_t mailbox;
-  uint64_t map;
-  MapSnapshot snapshot;
 };
 
 // For the slow path, a half-open range. For the fast path, the first and last good value of an
@@ -83,6 +76,33 @@ inline constexpr NarrowBounds kNarrowNothing{0x7f4a7c15, 0, 0x9e3779b9, 0};
 inline constexpr Bounds kSearchMap{uint64_t{3} << 62, uint64_t{1} << 62};
 inline constexpr uint32_t kMaxRanges = 3;
 
+// What differs between the replays of a graph, whose parameters are frozen. In device memory.
+struct Replay {
+  MapSnapshot snapshot;
+  uint64_t launch;
+};
+
+// Which of 32 consecutive places in the parameters hold a tensor map that fits its allocation.
+struct FittingMaps {
+  uint32_t minus_first;  // As in NarrowBounds.
+  uint32_t mask;
+};
+
+// A twin's extra parameter is a LaunchHeader followed by Bounds.
+struct LaunchHeader {
+  uint64_t launch;
+  uint64_t device_page;
+  uint64_t mailbox;
+  uint64_t map;
+  MapSnapshot snapshot;
+  uint64_t replay;  // If set, the address of the Replay whose snapshot applies.
+  FittingMaps fitting_maps;
+  Bounds shared;
+};
+
+// Shared addresses are compared shifted left by this, which drops the block's rank in its cluster.
+inline constexpr int kSharedShift = 8;
+
 // A site's descriptor: what the slow path needs to know, in 32 bits. Zero in inactive threads.
 inline constexpr uint32_t kRangesOffsetMask = 0xffff;  // Where its ranges are in the constant bank.
 inline constexpr uint32_t kNeededBytesShift = 16;      // 5 bits
@@ -92,5 +112,9 @@ inline constexpr uint32_t kThirdRange = 1 << 26;
 inline constexpr uint32_t kGeneric = 1 << 27;
 inline constexpr uint32_t kZeroFill = 1 << 28;
 inline constexpr uint32_t kWrites = 1 << 29;
+inline constexpr uint32_t kShared = 1 << 30;
+inline constexpr uint32_t kTile = 1U << 31;
+// With no needed bytes, the last byte's address is in the frame.
+inline constexpr uint32_t kNeededBytesMask = 31 << kNeededBytesShift;
 
 }  // namespace cushadow::abi

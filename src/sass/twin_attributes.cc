@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sass/slow_path.h"
+#include "sass/slow_frame.h"
 
 namespace cushadow::sass {
 namespace {
@@ -104,8 +104,7 @@ std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, int registers,
       if (attribute.words[0] == kernel.symbol) {
         if (attribute.id == kRegcount) value = registers;
         const bool stack = attribute.id == kFrameSize || attribute.id == kMinStackSize;
-        if (stack && value != UINT32_MAX)
-          value += kSlowPathStackBytes;  // The maximum means unbounded.
+        if (stack && value != UINT32_MAX) value += frame::kBytes;  // The maximum means unbounded.
       }
       attribute.words[0] = Mapped(symbols, attribute.words[0]);
       if (attribute.words[0] == 0) continue;

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "sass/global_access.h"
 #include "sass/kernel.h"
+#include "sass/memory_access.h"
 #include "sass/provenance.h"
 #include "sass/twin_abi.h"
 
@@ -39,13 +39,20 @@ struct TwinLayout {
 
   // The bounds of a register for accesses from `first` to `end` bytes after it.
   struct Slot {
-    uint32_t class_index;
-    uint32_t rank;  // Which of the class's ranges.
-    int32_t first;
-    int32_t end;
-    // If nonzero, it holds abi::NarrowBounds, for values that leave `residue` when divided by this.
-    uint16_t alignment;
-    uint16_t residue;
+    enum class Form : uint8_t {
+      kWide,          // abi::Bounds.
+      kNarrow,        // abi::NarrowBounds, for values that leave `residue` modulo `alignment`.
+      kShared,        // The first bad value.
+      kSharedShifted  // The same, shifted by abi::kSharedShift.
+    };
+
+    Form form = Form::kWide;
+    uint32_t class_index = kNoClass;
+    uint32_t rank = 0;  // Which of the class's ranges.
+    int32_t first = 0;
+    int32_t end = 0;
+    uint16_t alignment = 0;
+    uint16_t residue = 0;
 
     auto operator<=>(const Slot&) const = default;
   };
@@ -54,8 +61,13 @@ struct TwinLayout {
     uint32_t return_offset;  // In the twin's code.
     uint32_t original_offset;
     uint32_t class_index;
-    GlobalAccess access;
+    MemoryAccess::Kind kind;
   };
+
+  // Where a member of the abi::LaunchHeader is in constant bank 0.
+  int HeaderWord(size_t member) const {
+    return static_cast<int>(parameter_base + header_offset + member);
+  }
 
   Variant variant;
   std::vector<Parameter> parameters;  // The original's.
@@ -66,6 +78,9 @@ struct TwinLayout {
   // If set, one abi::Bounds for each eight bytes of the original's parameters.
   std::optional<uint32_t> mirror_offset;
   uint32_t total_bytes = 0;
+  bool has_tiles = false;
+  // How far the parameters lie from the address that the kernel finds them by.
+  uint32_t window_offset = 0;
 
   std::vector<Root> roots;
   std::vector<Class> classes;

@@ -22,19 +22,24 @@ def test_kernel_with_every_thread_wrong_gives_one_finding(run):
     assert (len(result.findings), result.summary["incomplete"]) == (1, False)
 
 
+def test_refused_copies_and_atomics_do_not_hang(gpu):
+    result = gpu.checked("timeout", 20, PYTHON, SCRIPT, "refused_copies", options=["--keep-going"])
+    assert (result.stdout, result.status) == ("{0}\n{0}\n[0]\n", 1), result
+
+
 def test_kernel_without_accesses_counts_as_checked(run):
     assert counts(run.checked(PYTHON, SCRIPT, "no_access")) == (1, 1)
 
 
 def test_unsupported_kernel_is_listed_with_its_reason(run):
-    result = run.checked(PYTHON, SCRIPT, "bulk_store")
+    result = run.checked(PYTHON, SCRIPT, "multicast")
     assert result.summary["unchecked"] == [
-        {"kernel": "bulk_store", "reason": "it uses TMA", "launches": 2}
+        {"kernel": "multicast", "reason": "it uses multicast memory", "launches": 2}
     ]
-    assert "unchecked: 2 launches of bulk_store: it uses TMA" in result.stderr
+    assert "unchecked: 2 launches of multicast: it uses multicast" in result.stderr
     assert counts(result) == (1, 3)
     if run.is_gpu:  # The fake driver cannot run the kernel.
-        assert result.stdout == "[5, 5, 5, 5]\n"
+        assert result.stdout == "[0, 0, 0, 0]\n"
 
 
 def test_replayed_kernels_count_as_unchecked(run):

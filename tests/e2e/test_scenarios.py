@@ -26,6 +26,8 @@ def facts(finding):
         "memory": allocation.get("memory"),
         "offset": int(access["address"], 16) - int(allocation.get("address", "0"), 16),
         "neighbour": "neighbour" in finding,
+        "shared_offset": int(access["address"], 16)
+        - int(finding.get("shared", access)["address"], 16),
     }
 
 

@@ -2,8 +2,9 @@
 
 #include "machine.h"
 #include "sass/bytes.h"
-#include "sass/global_access.h"
+#include "sass/memory_access.h"
 #include "sass/opcodes.h"
+#include "sass/tensor_map.h"
 
 namespace cushadow::fake {
 
@@ -63,14 +64,13 @@ void Lane::Store(std::byte* to, int bytes) const {
 }
 
 void Lane::AccessGlobal() {
-  const GlobalAccess access = DecodeGlobalAccess(instruction_).value().value();
+  const MemoryAccess access = DecodeGlobalAccess(instruction_).value().value();
   const uint64_t address = Pair(Id(access.base)) + access.offset;
   const int unread = access.zero_fill ? static_cast<int>(address % access.bytes) : 0;
   if (instruction_.op() == Op::kLdgsts) {
-    constexpr Field kSharedOffset{44, 20};
-    std::byte* to =
-        Shared(Register(instruction_.Int(field::kDest)) + instruction_.Signed(kSharedOffset),
-               access.bytes);
+    std::byte* to = Shared(
+        Register(instruction_.Int(field::kDest)) + instruction_.Signed(field::kCopySharedOffset),
+        access.bytes);
     std::memset(to, 0, access.bytes);
     if (Predicate(field::kPredIn))
       std::memcpy(to, Global(address - unread, access.bytes - unread, false),
@@ -79,8 +79,8 @@ void Lane::AccessGlobal() {
   }
   if (address % access.bytes != 0) throw Fault("an address is misaligned");
   std::byte* at = Global(address, access.bytes, access.generic);
-  if (access.kind == GlobalAccess::Kind::kLoad) return Load(at, access.bytes);
-  if (access.kind == GlobalAccess::Kind::kStore) return Store(at, access.bytes);
+  if (access.kind == MemoryAccess::Kind::kLoad) return Load(at, access.bytes);
+  if (access.kind == MemoryAccess::Kind::kStore) return Store(at, access.bytes);
 
   constexpr int kAdd = 0;
   constexpr int kExchange = 8;
@@ -96,6 +96,30 @@ void Lane::AccessGlobal() {
     word = Register(instruction_.Int(field::kSourceC));
   }
   if (instruction_.op() != Op::kRedg) SetResult(old);
+}
+
+// A bulk store, or a store of a tile of 32-bit elements in two dimensions.
+void Lane::StoreForWarp() {
+  const MemoryAccess access = DecodeGlobalAccess(instruction_).value().value();
+  const uint64_t address = Pair(Id(access.uniform_base));
+  const int extent = Id(access.extent);
+  if (access.space == MemoryAccess::Space::kBulk) {
+    const int bytes = static_cast<uint16_t>(Register(extent)) * 16;
+    const uint32_t source = Register(Id(UReg{instruction_.Int(field::kUSourceA)}));
+    std::memcpy(Global(address, bytes, false), Shared(source, bytes), bytes);
+    return;
+  }
+  TensorMap map{};
+  std::memcpy(&map, Global(address, sizeof map, false), sizeof map);
+  const uint32_t columns = (map.steps_and_box >> 24) + 1;
+  for (uint32_t i = 0; i < columns * (map.box + 1); ++i) {
+    const uint64_t column = Register(extent) + i % columns;
+    const uint64_t row = Register(extent + 1) + i / columns;
+    if (column > map.last_indices[0] || row > map.last_indices[1]) continue;
+    std::memcpy(
+        Global(map.base + 4 * column + row * map.strides[0] * TensorMap::kStrideUnit, 4, false),
+        Shared(Register(extent - 1) + 4 * i, 4), 4);
+  }
 }
 
 bool Lane::Access() {
@@ -115,7 +139,10 @@ bool Lane::Access() {
     case kSts: Store(Shared(NarrowAddress(field::kUSourceC), bytes), bytes); break;
     case kQspc: {
       const uint64_t window = Pair(instruction_.Int(field::kSourceA)) >> 32 << 32;
-      SetPredicate(field::kPredOut, window != kSharedWindow && window != kLocalWindow);
+      constexpr Field kAsksShared{74, 1};
+      SetPredicate(field::kPredOut, instruction_.Has(kAsksShared)
+                                        ? window == kSharedWindow
+                                        : window != kSharedWindow && window != kLocalWindow);
       break;
     }
     case kLd:
@@ -126,6 +153,8 @@ bool Lane::Access() {
     case kAtomg:
     case kAtomgCas:
     case kRedg: AccessGlobal(); break;
+    case kBulkCopy:
+    case kTileStore: StoreForWarp(); break;
     default: return false;
   }
   return true;

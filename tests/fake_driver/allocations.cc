@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "sass/bytes.h"
+#include "sass/tensor_map.h"
 #include "state.h"
 
 using cushadow::fake::Locked;
@@ -116,4 +117,24 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream /*stream*/) {
   return cuMemcpyHtoD(to, std::string(bytes, static_cast<char>(value)).data(), bytes);
+}
+
+// Only for what Lane::StoreForWarp can do.
+CUresult cuTensorMapEncodeTiled(CUtensorMap* out, CUtensorMapDataType type, cuuint32_t rank,
+                                void* base, const cuuint64_t* sizes, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t* /*steps*/,
+                                CUtensorMapInterleave /*interleave*/,
+                                CUtensorMapSwizzle /*swizzle*/,
+                                CUtensorMapL2promotion /*promotion*/,
+                                CUtensorMapFloatOOBfill /*fill*/) {
+  using cushadow::sass::TensorMap;
+  const TensorMap map{
+      .base = reinterpret_cast<uint64_t>(base),
+      .format = (rank - 1) << TensorMap::kRankShift | type << TensorMap::kTypeShift,
+      .strides = {static_cast<uint32_t>(strides[0] / TensorMap::kStrideUnit)},
+      .last_indices = {static_cast<uint32_t>(sizes[0] - 1), static_cast<uint32_t>(sizes[1] - 1)},
+      .steps_and_box = (box[0] - 1) << 24,
+      .box = box[1] - 1};
+  std::memcpy(out, &map, sizeof map);
+  return CUDA_SUCCESS;
 }

@@ -169,7 +169,14 @@ bool Lane::Compute() {
     SetResult(result);
   } else if (name == "PLOP3") {
     const int table = instruction_.Int({72, 5}) << 3 | instruction_.Int({64, 3});
-    const auto bit = [&](Field at) { return Predicate(at) ? 1U : 0U; };
+    const auto bit = [&](Field at) {
+      const bool was_uniform = uniform_;
+      uniform_ |=
+          at.first_bit == field::kPredIn3.first_bit && instruction_.Has(field::kThirdIsUniform);
+      const bool holds = Predicate(at);
+      uniform_ = was_uniform;
+      return holds ? 1U : 0U;
+    };
     SetPredicate(
         field::kPredOut,
         (Lookup(table, bit(field::kPredIn), bit(field::kPredIn2), bit(field::kPredIn3)) & 1) != 0);
@@ -187,6 +194,11 @@ bool Lane::Compute() {
     SetResult(value(2));
   } else if (name == "S2R" || name == "S2UR" || name == "CS2R") {
     SetResult(Special(), name == "CS2R" && instruction_.Has(field::kWideClock) ? 2 : 1);
+  } else if (name == "PRMT") {
+    const uint64_t both = uint64_t{value(2)} << 32 | value(0);
+    uint32_t result = 0;
+    for (int i = 0; i < 4; ++i) result |= (both >> 8 * (value(1) >> 4 * i & 7) & 0xff) << 8 * i;
+    SetResult(result);
   } else if (name == "R2UR") {
     SetResult(value(0));
   } else if (name == "P2R" || name == "R2P") {

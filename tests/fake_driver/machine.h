@@ -90,6 +90,7 @@ class Lane {
   void Load(const void* from, int bytes);
   void Store(std::byte* to, int bytes) const;
   void AccessGlobal();
+  void StoreForWarp();
 
   const Surroundings& around_;
   Thread& thread_;

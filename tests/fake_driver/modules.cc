@@ -114,5 +114,11 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
   const Locked state;
   *value = function->attributes[attribute];
+  const Cubin& cubin = *function->module->cubin;
+  const auto shared = cubin.FindSection(".nv.shared." + function->name);
+  if (attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES && shared) {
+    constexpr int kReserved = 1024;
+    *value = std::max(0, static_cast<int>(cubin.sections()[*shared].header.sh_size) - kReserved);
+  }
   return CUDA_SUCCESS;
 }

@@ -202,8 +202,8 @@ class Warp {
         thread.state = name == "BAR" ? State::kAtBarrier : State::kExited;
       });
     } else {
-      constexpr std::array kIgnored = {"NOP",    "YIELD",  "DEPBAR",  "LDGDEPBAR",
-                                       "MEMBAR", "ERRBAR", "WARPSYNC"};
+      constexpr std::array kIgnored = {"NOP",    "YIELD",    "DEPBAR", "LDGDEPBAR",    "MEMBAR",
+                                       "ERRBAR", "WARPSYNC", "FENCE",  "UTMACMDFLUSH", "CCTL"};
       return std::ranges::find(kIgnored, name) != kIgnored.end();
     }
     return true;

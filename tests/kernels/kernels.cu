@@ -1,6 +1,7 @@
 // Kernels for tests/programs/scenarios.py, one for each way of reaching memory. They use integers
 // only, so that the fake driver can run them too.
 
+#include <cooperative_groups.h>
 #include <cuda_pipeline.h>
 
 #include <cassert>
@@ -180,6 +181,79 @@ extern "C" __global__ void __launch_bounds__(1024, 2)
 
 KERNEL no_access() {}
 
+KERNEL reverse_dynamic(const int* in, int* out) {
+  extern __shared__ int staged[];
+  staged[threadIdx.x] = in[threadIdx.x];
+  __syncthreads();
+  out[threadIdx.x] = staged[blockDim.x - 1 - threadIdx.x];
+}
+
+// Reads the words on both sides of `at`, counted in bytes.
+KERNEL around_static(int* out, int at) {
+  __shared__ int tile[33];
+  tile[threadIdx.x] = static_cast<int>(threadIdx.x);
+  __syncthreads();
+  const int* centre =
+      reinterpret_cast<int*>(reinterpret_cast<char*>(tile) + at * threadIdx.x / 32 / 2 * 2);
+  if (threadIdx.x == 32) *out = centre[-1] + centre[1];
+}
+
+KERNEL stage_dynamic(const int4* in, int4* out) {
+  extern __shared__ int4 tiles[];
+  __pipeline_memcpy_async(tiles + threadIdx.x, in + threadIdx.x, sizeof(int4));
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncthreads();
+  out[threadIdx.x] = tiles[0];
+}
+
+KERNEL generic_shared(int* out, int first) {
+  __shared__ int tile[32];
+  int* volatile target = threadIdx.x % 2 == 0 ? out : tile + first;
+  target[threadIdx.x] = static_cast<int>(threadIdx.x);
+  __syncthreads();
+  if (threadIdx.x % 2 == 1) out[threadIdx.x] = tile[threadIdx.x];
+}
+
+__device__ unsigned SharedAddress(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+#if __CUDA_ARCH__ >= 900
+struct alignas(64) TensorMap {
+  char bytes[128];
+};
+constexpr int kTileWords = 32;  // Four rows of eight.
+
+__device__ void CountInto(int* tile) {
+  for (int i = 0; i < kTileWords; ++i) tile[i] = i + 1;
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+__device__ void WaitForStores() {
+  asm volatile("cp.async.bulk.commit_group;\ncp.async.bulk.wait_group 0;" ::: "memory");
+}
+
+KERNEL bulk_store(int* out, int bytes) {
+  __shared__ alignas(128) int tile[kTileWords];
+  CountInto(tile);
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(out),
+               "r"(SharedAddress(tile)), "r"(bytes)
+               : "memory");
+  WaitForStores();
+}
+
+// Uses the map in memory, if there is one.
+KERNEL tile_store(const __grid_constant__ TensorMap map, const TensorMap* other, int column,
+                  int row) {
+  __shared__ alignas(128) int tile[kTileWords];
+  CountInto(tile);
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(
+                   other != nullptr ? other : &map),
+               "r"(column), "r"(row), "r"(SharedAddress(tile))
+               : "memory");
+  WaitForStores();
+}
+#endif
+
 // The fake driver cannot run the rest.
 
 KERNEL talkative(int* out, int count) {
@@ -188,15 +262,73 @@ KERNEL talkative(int* out, int count) {
   out[Index() + count] = 1;
 }
 
+// Sixteen rows of a matrix, so the addresses of the other threads do not count.
+KERNEL load_matrices(unsigned* out, int stride) {
+  __shared__ alignas(16) unsigned tile[64];
+  tile[threadIdx.x] = tile[threadIdx.x + 32] = threadIdx.x;
+  __syncwarp();
+  unsigned first, second;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(first), "=r"(second)
+               : "r"(SharedAddress(tile) + threadIdx.x * stride));
+  out[threadIdx.x] = first + second;
+}
+
+KERNEL shared_sums(float* out, int first) {
+  __shared__ float sums[4];
+  sums[threadIdx.x % 4] = 0;
+  __syncthreads();
+  atomicAdd(sums + first + threadIdx.x % 4, 1.0F);
+  __syncthreads();
+  out[threadIdx.x % 4] = sums[threadIdx.x % 4];
+}
+
 #if __CUDA_ARCH__ >= 900
-KERNEL bulk_store(int* out) {
-  __shared__ alignas(16) int tile[4];
-  tile[0] = tile[1] = tile[2] = tile[3] = 5;
+// Loads a tile by its map or, given `plain`, as a run of bytes.
+KERNEL tile_load(const __grid_constant__ TensorMap map, const int* plain, int column, int row,
+                 int* out) {
+  __shared__ alignas(128) int tile[kTileWords];
+  __shared__ alignas(8) long long barrier;
+  const unsigned to = SharedAddress(tile), done = SharedAddress(&barrier);
+  CountInto(tile);
   asm volatile(
-      "fence.proxy.async;\ncp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 16;\n"
-      "cp.async.bulk.commit_group;\ncp.async.bulk.wait_group 0;" ::"l"(out),
-      "r"(static_cast<unsigned>(__cvta_generic_to_shared(tile)))
+      "mbarrier.init.shared.b64 [%0], 1;\nfence.proxy.async;\nmbarrier.arrive.expect_tx.shared.b64 "
+      "_, [%0], 128;" ::"r"(done)
       : "memory");
+  if (plain != nullptr) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 128, "
+        "[%2];" ::"r"(to),
+        "l"(plain), "r"(done)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, "
+        "{%2, %3}], [%4];" ::"r"(to),
+        "l"(&map), "r"(column), "r"(row), "r"(done)
+        : "memory");
+  }
+  asm volatile(
+      "{ .reg .pred p;\nWait: mbarrier.try_wait.parity.shared.b64 p, [%0], 0;\n@!p bra Wait; }" ::
+          "r"(done)
+      : "memory");
+  for (int i = 0; i < kTileWords; ++i) out[i] = tile[i];
+}
+
+// Each block of a cluster writes its own shared memory, and reads the other's.
+extern "C" __global__ void __cluster_dims__(2) in_a_cluster(int* out, int first) {
+  __shared__ int tile[32];
+  tile[threadIdx.x] = Index();
+  cooperative_groups::this_cluster().sync();
+  out[Index()] =
+      cooperative_groups::this_cluster().map_shared_rank(tile, 1 - blockIdx.x)[first + threadIdx.x];
+  cooperative_groups::this_cluster().sync();
+}
+
+KERNEL multicast(int* out) {
+  asm volatile("{ .reg .pred p;\nsetp.eq.u64 p, %1, 0;\n@p multimem.ld_reduce.add.u32 %0, [%1]; }"
+               : "+r"(*out)
+               : "l"(out));
 }
 #endif
 

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 
-from driver import Gpu, array, call, empty, make, read, zeros
+from driver import Gpu, array, call, empty, make, read, tensor_map, zeros
 
 
 def several_bugs(gpu):
@@ -18,6 +18,16 @@ def several_bugs(gpu):
     print(read(out, 4), read(neighbour, 2))
 
 
+def refused_copies(gpu):
+    """Each must leave zeros, and complete its barrier."""
+    out, source = zeros(32), array([7] * 16)
+    for plain in (0, source):
+        gpu.launch("tile_load", 1, 1, tensor_map(source, 8, 1 << 24), plain, 0, 1 << 23, out)
+        print(set(read(out, 32)))
+    gpu.launch("shared_sums", 1, 32, out, 1 << 10)
+    print(read(out, 1))
+
+
 def every_thread_wrong(gpu):
     gpu.launch("fill", int(sys.argv[2]), 256, zeros(1), 1 << 30, 0)
     call("cuCtxSynchronize")
@@ -28,11 +38,11 @@ def no_access(gpu):
     call("cuCtxSynchronize")
 
 
-def bulk_store(gpu):
+def multicast(gpu):
     out = zeros(4)
     gpu.launch("fill", 1, 1, out, 1, 0)
     for _ in range(2):
-        gpu.launch("bulk_store", 1, 1, out)
+        gpu.launch("multicast", 1, 1, out)
     print(read(out, 4))
 
 

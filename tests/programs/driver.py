@@ -84,3 +84,14 @@ def read(address, count, code="i"):
     data = ctypes.create_string_buffer(count * struct.calcsize(code))
     call("cuMemcpy", data, address, len(data))
     return list(struct.unpack(f"{count}{code}", data.raw))
+
+
+def tensor_map(address, columns, rows, row_step=1):
+    """Describes a matrix of 32-bit integers, in tiles of four rows of eight."""
+    room = ctypes.create_string_buffer(192)
+    at = -ctypes.addressof(room) % 64
+    sizes = struct.pack("2Q", columns, rows), struct.pack("Q", 4 * columns)
+    tile = struct.pack("2I", 8, 4), struct.pack("2I", 1, row_step)
+    out = ctypes.addressof(room) + at
+    call("cuTensorMapEncodeTiled", out, 3, 2, address, *sizes, *tile, 0, 0, 0, 0)
+    return room.raw[at : at + 128]

@@ -9,7 +9,20 @@ import json
 import struct
 import sys
 
-from driver import BUILD, Gpu, argument_list, array, call, empty, image, make, read, write, zeros
+from driver import (
+    BUILD,
+    Gpu,
+    argument_list,
+    array,
+    call,
+    empty,
+    image,
+    make,
+    read,
+    tensor_map,
+    write,
+    zeros,
+)
 
 SCENARIOS = {}
 MIB = 1 << 20
@@ -406,6 +419,95 @@ def nonzero_half_past_the_end(gpu, bug):
     one, halves = 0x3C00, array([0] * 5, "H")
     gpu.launch("add_halves", 1, 3, halves, 2, one, one * bug)  # CULPRIT
     return read(halves, 5, "H")
+
+
+@scenario("shared-out-of-bounds", "write", shared_offset=156, thread=[39, 0, 0])
+def dynamic_shared_memory(gpu, bug):
+    values, out = array(range(40)), zeros(40)
+    gpu.launch("reverse_dynamic", 1, 40, values, out, shared=160 - bug)  # CULPRIT
+    return read(out, 40)
+
+
+@scenario("shared-out-of-bounds", "read", shared_offset=1028)
+def static_shared_memory(gpu, bug):
+    out = zeros(1)
+    gpu.launch("around_static", 1, 33, out, 1024 if bug else 124)  # CULPRIT
+    return read(out, 1)
+
+
+@scenario("misaligned", "read", thread=[32, 0, 0])
+def misaligned_shared_memory(gpu, bug):
+    out = zeros(1)
+    gpu.launch("around_static", 1, 33, out, 4 + 2 * bug)  # CULPRIT
+    return read(out, 1)
+
+
+@scenario("shared-out-of-bounds", "write", shared_offset=112, bytes=16)
+def copy_into_shared_memory(gpu, bug):
+    values, out = array(range(32)), zeros(32)
+    gpu.launch("stage_dynamic", 1, 8, values, out, shared=128 - bug)  # CULPRIT
+    return read(out, 32)
+
+
+@scenario("shared-out-of-bounds", "write", shared_offset=4004)
+def generic_address_of_shared_memory(gpu, bug):
+    out = zeros(32)
+    gpu.launch("generic_shared", 1, 32, out, 1000 * bug)  # CULPRIT
+    return read(out, 32)
+
+
+@scenario("shared-out-of-bounds", "read", shared_offset=256, needs_gpu=True)
+def matrix_rows(gpu, bug):
+    out = zeros(32)
+    gpu.launch("load_matrices", 1, 32, out, 16 + 16 * bug)  # CULPRIT
+    return read(out, 32)
+
+
+@scenario("shared-out-of-bounds", "read", shared_offset=4000, needs_gpu=True)
+def shared_memory_of_another_block(gpu, bug):
+    out = zeros(64)
+    gpu.launch("in_a_cluster", 2, 32, out, 1000 * bug)  # CULPRIT
+    return read(out, 64)
+
+
+@scenario("out-of-bounds", "write", size=112, offset=0, bytes=128, argument=0)
+def bulk_store(gpu, bug):
+    out = zeros(28)
+    gpu.launch("bulk_store", 1, 1, out, 112 + 16 * bug)  # CULPRIT
+    return read(out, 28)
+
+
+@scenario("out-of-bounds", "write", size=640, offset=480, bytes=224, argument=0)
+def tile_past_a_map_that_claims_too_much(gpu, bug):
+    out = zeros(16 * 10)
+    gpu.launch("tile_store", 1, 1, tensor_map(out, 16, 10), 0, 8, 8)  # The map clips this one.
+    gpu.launch("tile_store", 1, 1, tensor_map(out, 16, 99), 0, 16, 50)  # And all of this one.
+    gpu.launch("tile_store", 1, 1, tensor_map(out, 16, 99), 0, 8, 6 + bug)  # CULPRIT
+    return read(out, 160)
+
+
+@scenario("out-of-bounds", "write", size=512, neighbour=True)
+def tile_in_a_neighbour_by_a_map_in_memory(gpu, bug):
+    out, other = sorted((zeros(128), zeros(128)))
+    described = write(empty(128), tensor_map(out, 8, 1 << 30), "B")
+    row = (other - out) // 32 * bug
+    gpu.launch("tile_store", 1, 1, bytes(128), described, 0, row)  # CULPRIT
+    return read(out, 128)
+
+
+@scenario("use-after-free", "write", size=128)
+def tile_of_a_freed_tensor(gpu, bug):
+    out, spare = zeros(32), zeros(32)
+    call("cuMemFree_v2", out if bug else spare)
+    gpu.launch("tile_store", 1, 1, tensor_map(out, 8, 4), 0, 0, 0)  # CULPRIT
+    return read(spare if bug else out, 32)
+
+
+@scenario("out-of-bounds", "read", size=64, offset=0, bytes=96, needs_gpu=True)
+def tile_load_from_before_the_first_row(gpu, bug):
+    source, out = array(range(16)), zeros(32)
+    gpu.launch("tile_load", 1, 1, tensor_map(source, 8, 99), 0, 0, bug - 2, out)  # CULPRIT
+    return read(out, 32)
 
 
 if __name__ == "__main__":

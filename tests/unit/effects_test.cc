@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/files.h"
-#include "sass/global_access.h"
+#include "sass/memory_access.h"
 #include "sass/opcodes.h"
 #include "tools.h"
 
@@ -64,30 +64,50 @@ void CheckRegisters(const test::Listed& listed, const Opcode& opcode) {
   }
 }
 
-void CheckAddress(const test::Listed& listed, const GlobalAccess& access) {
+int IdOf(const std::string& name, int none) {
+  return Named(name).empty() ? none : Named(name).front();
+}
+
+int SizeIn(const std::string& text) {
+  std::smatch match;
+  static const std::regex kSize(
+      R"(^(@\S+ )?\S*\.(?:([US]8)|([US]16)|([SF]?64|B?F16x4|F32x2)|(128|B?F16x8|F32x4))\b)");
+  int bytes = 4;
+  if (std::regex_search(text, match, kSize))
+    bytes = match[2].matched ? 1 : match[3].matched ? 2 : match[4].matched ? 8 : 16;
+  return bytes;
+}
+
+void CheckAddress(const test::Listed& listed, const MemoryAccess& access) {
   static const std::regex kAddress(
       R"(\[(R\d+|RZ)?(\.64|\.U32)?\+?(UR\d+|URZ)?\+?(-?0x\w+)?\][^\[]*$)");
   std::smatch match;
   ASSERT_TRUE(std::regex_search(listed.text, match, kAddress)) << listed.text;
-  const auto id = [](const std::string& name, int none) {
-    return Named(name).empty() ? none : Named(name).front();
-  };
-  EXPECT_EQ(Id(access.base), id(match[1], Id(kRZ))) << listed.text;
-  EXPECT_EQ(Id(access.uniform_base), id(match[3], Id(kURZ))) << listed.text;
+  EXPECT_EQ(Id(access.base), IdOf(match[1], Id(kRZ))) << listed.text;
+  EXPECT_EQ(Id(access.uniform_base), IdOf(match[3], Id(kURZ))) << listed.text;
   EXPECT_EQ(access.offset, match[4].matched ? std::stol(match[4], nullptr, 16) : 0) << listed.text;
   if (access.base != kRZ) {
     EXPECT_EQ(access.base_is_pair, match[2] != ".U32") << listed.text;
   }
-  static const std::regex kSize(
-      R"(^(@\S+ )?\S*\.(?:([US]8)|([US]16)|([SF]?64|B?F16x4|F32x2)|(128|B?F16x8|F32x4))\b)");
-  int bytes = 4;
-  if (std::regex_search(listed.text, match, kSize))
-    bytes = match[2].matched ? 1 : match[3].matched ? 2 : match[4].matched ? 8 : 16;
-  EXPECT_EQ(access.bytes, bytes) << listed.text;
+  EXPECT_EQ(access.bytes, SizeIn(listed.text)) << listed.text;
   EXPECT_EQ(access.zero_fill, absl::StrContains(listed.text, "ZFILL")) << listed.text;
   EXPECT_EQ(access.strong,
             absl::StrContains(listed.text, "STRONG") || absl::StrContains(listed.text, "MMIO"))
       << listed.text;
+}
+
+void CheckShared(const test::Listed& listed) {
+  static const std::regex kShared(
+      R"(^(?:@!?P\d )?(?:LDSM?|STSM?|ATOMS|LDGSTS)\b[^\[]*\[(R\d+|RZ)?(?:\.X(\d+))?\+?(UR\d+|URZ)?\+?(-?0x\w+)?\])");
+  std::smatch match;
+  const std::optional<MemoryAccess> access = DecodeSharedAccess(listed.instruction);
+  ASSERT_EQ(access.has_value(), std::regex_search(listed.text, match, kShared)) << listed.text;
+  if (!access) return;
+  EXPECT_EQ(Id(access->base), IdOf(match[1], Id(kRZ))) << listed.text;
+  EXPECT_EQ(1 << access->scale, match[2].matched ? std::stoi(match[2]) : 1) << listed.text;
+  EXPECT_EQ(Id(access->uniform_base), IdOf(match[3], Id(kURZ))) << listed.text;
+  EXPECT_EQ(access->offset, match[4].matched ? std::stol(match[4], nullptr, 16) : 0) << listed.text;
+  EXPECT_EQ(access->bytes, access->matrix_rows != 0 ? 16 : SizeIn(listed.text)) << listed.text;
 }
 
 class Checker {
@@ -111,6 +131,8 @@ class Checker {
     ASSERT_NE(opcode, nullptr) << listed.text;
     EXPECT_TRUE(absl::StrContains(listed.text, opcode->name)) << listed.text;
     CheckRegisters(listed, *opcode);
+    CheckShared(listed);
+    if (opcode->Is(trait::kTma | trait::kMulticast)) return;
     const auto access = DecodeGlobalAccess(listed.instruction);
     ASSERT_TRUE(access.ok()) << listed.text;
     static const std::regex kGlobal(R"(^(@!?P\d )?(LDG?|STG?|ATOMG?|REDG?|LDGSTS)\.(?!.*!PT$))");

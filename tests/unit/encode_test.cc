@@ -18,6 +18,15 @@ constexpr Pred kP1{1}, kP2{2}, kP5{5};
 TEST(Encode, EveryBuilderMeansWhatNvdisasmSays) {
   const std::vector<std::pair<Instruction, std::string>> rows = {
       {Nop(), "NOP"},
+      {Subtract(kR4, kR9, kUr8), "IADD3 R4, R9, -UR8, RZ"},
+      {ShiftRightBy(kR4, kUr8, kR9), "SHF.R.U32.HI R4, RZ, R9, UR8"},
+      {ShiftRightBy(kR4, Imm{8}, kR9), "SHF.R.U32.HI R4, RZ, R9, 0x8"},
+      {ShiftAdd(kR4, kR9, 8, Imm{-256}), "LEA R4, R9, 0xffffff00, 0x8"},
+      {ShiftAdd(kR4, kR9, 0, kUr8), "LEA R4, R9, UR8, 0x0"},
+      {MultiplyAddWide(kR4, kR9, kR9, kR6, false), "IMAD.WIDE.U32 R4, R9, R9, R6"},
+      {Signed(Setp(kP1, kLt, kR9, kRZ)), "ISETP.LT.AND P1, PT, R9, RZ, PT"},
+      {FromUniform(kP1, !kP2), "PLOP3.LUT P1, PT, PT, PT, !UP2, 0xaa, 0x0"},
+      {IsShared(kP1, kR6), "QSPC.E.S P1, RZ, [R6]"},
       {Mov(kR4, kR9), "MOV R4, R9"},
       {Mov(kR4, kUr8).If(!kP2), "@!P2 MOV R4, UR8"},
       {Mov(kR4, Imm{-2}), "MOV R4, 0xfffffffe"},
@@ -92,7 +101,7 @@ TEST(Encode, NvdisasmAcceptsTwinsAndSeesEveryAccessTwice) {
     for (const test::Listed& listed : test::DisassembleCubin(twin.cubin))
       code.push_back(listed.instruction);
     const Kernel original = DecodeKernel(test::TestKernels(), name).value();
-    ASSERT_EQ(twin.layout.sites.size(), original.sites.size()) << name;
+    ASSERT_GE(twin.layout.sites.size(), original.sites.size()) << name;
     for (const Site& site : original.sites) {
       const Op op = original.code[site.index].op();
       EXPECT_GE(std::ranges::count(code, op, &Instruction::op), 2) << name;

@@ -1,4 +1,4 @@
-#include "sass/global_access.h"
+#include "sass/memory_access.h"
 
 #include "absl/strings/str_cat.h"
 #include "sass/effects.h"
@@ -9,7 +9,7 @@ namespace {
 
 // Where an opcode keeps the parts of its address.
 struct Layout {
-  GlobalAccess::Kind kind;
+  MemoryAccess::Kind kind;
   Field offset;
   bool has_uniform;  // Whether the next three apply.
   Field uniform, is_pair, uniform_is_descriptor;
@@ -17,7 +17,7 @@ struct Layout {
 
 std::optional<Layout> LayoutOf(const Instruction& instruction) {
   using enum Op;
-  using Kind = GlobalAccess::Kind;
+  using Kind = MemoryAccess::Kind;
   constexpr Field kLowPairBit{70, 1};
   constexpr Field kHighPairBit{90, 1};
   constexpr Field kAtomicDescriptorBit{71, 1};
@@ -51,23 +51,58 @@ std::optional<Layout> LayoutOf(const Instruction& instruction) {
   }
 }
 
+absl::StatusOr<std::optional<MemoryAccess>> DecodeWarpCopy(const Instruction& instruction) {
+  using enum Op;
+  using Kind = MemoryAccess::Kind;
+  constexpr Field kToShared{73, 1};
+  constexpr Field kFromShared{74, 1};
+  constexpr Field kRankLessOne{79, 3};
+  constexpr Field kTileMode{82, 2};
+  const Op op = instruction.op();
+  const UReg source{instruction.Int(field::kUSourceA)};
+  const UReg target{instruction.Int(field::kUSourceB)};
+  MemoryAccess access{.kind = op == kTileReduce || op == kBulkReduce ? Kind::kAtomic : Kind::kStore,
+                      .bytes = 16};
+  if (op == kBulkCopy || op == kBulkReduce) {
+    if (instruction.Has(kToShared) && instruction.Has(kFromShared)) return std::nullopt;
+    if (instruction.Has(kToShared) == instruction.Has(kFromShared)) {
+      return absl::UnimplementedError("it has an unknown form of bulk copy");
+    }
+    access.space = MemoryAccess::Space::kBulk;
+    if (instruction.Has(kToShared)) access.kind = Kind::kLoad;
+    access.uniform_base = access.kind == Kind::kLoad ? source : target;
+    access.extent = UReg{instruction.Int(field::kUSourceC)};
+    return access;
+  }
+  access.space = MemoryAccess::Space::kTile;
+  if (op == kTileLoad) access.kind = Kind::kLoad;
+  access.uniform_base = source;
+  access.extent = UReg{target.index + (op == kTileLoad ? 2 : 1)};  // After the shared addresses.
+  access.rank = instruction.Int(kRankLessOne) + 1;
+  access.gathers = instruction.Has(kTileMode);
+  return access;
+}
+
 }  // namespace
 
-RegisterSet GlobalAccess::Inputs() const {
+RegisterSet MemoryAccess::Inputs() const {
   RegisterSet inputs;
   inputs.set(Id(base)).set(Id(base_is_pair ? base.high() : base));
-  inputs.set(Id(uniform_base)).set(Id(uniform_base.high())).set(Id(guard)).set(Id(condition));
+  inputs.set(Id(uniform_base))
+      .set(Id(space == Space::kShared ? uniform_base : uniform_base.high()));
+  inputs.set(Id(guard)).set(Id(condition));
   return inputs.reset(Id(kRZ)).reset(Id(kURZ)).reset(Id(kPT));
 }
 
-absl::StatusOr<std::optional<GlobalAccess>> DecodeGlobalAccess(const Instruction& instruction) {
+absl::StatusOr<std::optional<MemoryAccess>> DecodeGlobalAccess(const Instruction& instruction) {
   using enum Op;
+  if (Describe(instruction)->Is(trait::kTma)) return DecodeWarpCopy(instruction);
   const std::optional<Layout> layout = LayoutOf(instruction);
   if (!layout) return std::nullopt;
   const Op op = instruction.op();
   const std::string_view name = Describe(instruction)->name;
   constexpr int kFirstStrongOrder = 5;  // After weak and constant.
-  GlobalAccess access{
+  MemoryAccess access{
       .kind = layout->kind,
       .bytes = DataBytes(instruction),
       .base = Reg{instruction.Int(field::kSourceA)},
@@ -99,6 +134,38 @@ absl::StatusOr<std::optional<GlobalAccess>> DecodeGlobalAccess(const Instruction
   return access;
 }
 
+std::optional<MemoryAccess> DecodeSharedAccess(const Instruction& instruction) {
+  using enum Op;
+  using Kind = MemoryAccess::Kind;
+  const Op op = instruction.op();
+  const bool loads = op == kLds || op == kLdsm;
+  const bool atomic = op == kAtoms || op == kAtomsCas;
+  const bool copies = op == kLdgsts;
+  if ((!loads && !atomic && !copies && op != kSts && op != kStsm) || instruction.guard() == !kPT)
+    return std::nullopt;
+  MemoryAccess access{.kind = loads    ? Kind::kLoad
+                              : atomic ? Kind::kAtomic
+                                       : Kind::kStore,
+                      .space = MemoryAccess::Space::kShared,
+                      .base = Reg{instruction.Int(copies ? field::kDest : field::kSourceA)},
+                      .base_is_pair = false,
+                      .offset = static_cast<int32_t>(instruction.Signed(
+                          copies ? field::kCopySharedOffset : field::kAddressOffset)),
+                      .guard = instruction.guard()};
+  if (instruction.Has(field::kHasUReg) && !(copies && instruction.form() == Form::kRegUReg)) {
+    access.uniform_base = UReg{instruction.Int(loads ? field::kUSourceB : field::kUSourceC)};
+  }
+  if (op == kLdsm || op == kStsm) {
+    access.bytes = 16;
+    access.matrix_rows = 8 << instruction.Get(field::kMatrixCount);
+  } else {
+    access.bytes = std::max(1, DataBytes(instruction));
+    if (const int scale = instruction.Int(field::kSharedScale); scale != 0 && !copies)
+      access.scale = scale + 1;
+  }
+  return access;
+}
+
 Instruction WithAddress(Instruction access, Reg address) {
   const Layout layout = LayoutOf(access).value();
   access.Set(field::kSourceA, address.index).Set(layout.offset, 0);
@@ -109,7 +176,7 @@ Instruction WithAddress(Instruction access, Reg address) {
 }
 
 RegisterSet DataRegisters(const Instruction& access) {
-  const Effects effects = EffectsOf(WithAddress(access, kRZ));
+  const Effects effects = EffectsOf(LayoutOf(access) ? WithAddress(access, kRZ) : access);
   return effects.reads | effects.writes;
 }
 

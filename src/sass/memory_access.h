@@ -1,4 +1,4 @@
-// Loads, stores, atomics and asynchronous copies that may touch global memory.
+// Loads, stores, atomics and copies that touch global or shared memory.
 #pragma once
 
 #include <cstdint>
@@ -9,11 +9,19 @@
 
 namespace cushadow::sass {
 
-// The address is base + uniform_base + offset.
-struct GlobalAccess {
+// The address is (base << scale) + uniform_base + offset.
+struct MemoryAccess {
   enum class Kind : uint8_t { kLoad, kStore, kAtomic };
 
+  enum class Space : uint8_t {
+    kGlobal,
+    kShared,  // The registers are single, and the address counts only in its lower 24 bits.
+    kBulk,    // One copy of global memory for the whole warp.
+    kTile,    // The same, but the address is that of a tensor map.
+  };
+
   Kind kind = Kind::kLoad;
+  Space space = Space::kGlobal;
   int bytes = 0;
   Reg base = kRZ;
   bool base_is_pair = true;  // Otherwise it is one register, zero-extended.
@@ -27,13 +35,25 @@ struct GlobalAccess {
   bool compare_and_swap = false;
   bool adds_two_halves = false;  // An atomic addition of two 16-bit numbers.
 
+  int scale = 0;
+  int matrix_rows = 0;  // If nonzero, the warp acts as one, on the addresses of so many threads.
+
+  UReg extent = kURZ;  // A bulk copy's size in units of 16 bytes, or a tile's first coordinate.
+  int rank = 0;
+  bool gathers = false;  // The coordinates alone do not say which elements it touches.
+
+  bool ForWholeWarp() const { return space == Space::kBulk || space == Space::kTile; }
+
   // The registers and predicates that decide what it touches.
   RegisterSet Inputs() const;
 };
 
 // Nothing if the instruction is no such access, or can never execute. An error if it is one in a
 // form that we cannot check.
-absl::StatusOr<std::optional<GlobalAccess>> DecodeGlobalAccess(const Instruction& instruction);
+absl::StatusOr<std::optional<MemoryAccess>> DecodeGlobalAccess(const Instruction& instruction);
+
+// The part of an instruction that names shared memory outright.
+std::optional<MemoryAccess> DecodeSharedAccess(const Instruction& instruction);
 
 // The same access, at the address in the register pair `address`.
 Instruction WithAddress(Instruction access, Reg address);
