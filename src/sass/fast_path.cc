@@ -21,7 +21,7 @@ int FastPath::SlotOffset(uint32_t slot, bool upper) const {
 }
 
 void FastPath::EmitPrologue() {
-  if (!resources_.sets_stack_pointer)
+  if (!resources_.sets_stack_pointer && !resources_.stack_pointer_is_spare)
     out_.Emit(LoadConstant(Width::k32, kStackPointer, kStackTopWord));
   // Sorted, so that the same kernel always gives the same twin.
   for (const auto& [slot, pairs] : std::map(plan_.pinned_slots.begin(), plan_.pinned_slots.end())) {
@@ -54,8 +54,12 @@ void FastPath::EmitSave(const Run& run) {
 }
 
 void FastPath::EmitRestore(const Run& run) {
-  if (!run.predicate_store) return;
-  out_.Emit(RestorePredicates(*run.predicate_store, BorrowedMask(run)));
+  if (run.terms.empty() || (!run.predicate_store && !run.borrows_stack_pointer)) return;
+  if (run.predicate_store) out_.Emit(RestorePredicates(*run.predicate_store, BorrowedMask(run)));
+  if (run.borrows_stack_pointer) {
+    out_.Emit(Mov(kStackPointer, LoadPair(kStackTopWord)));
+    out_.Emit(Add(kStackPointer, kStackPointer, Imm{resources_.fixed_stack_offset.value()}));
+  }
   out_.Settle();
 }
 

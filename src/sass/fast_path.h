@@ -18,7 +18,7 @@ class FastPath {
   // Goes before the instruction at `index`, if that loads an indexed root.
   void EmitIndexCopy(Index index);
 
-  // Around a run's compares, if it has to borrow live predicates.
+  // Around a run's compares, if it has to borrow live registers.
   void EmitSave(const Run& run);
   void EmitRestore(const Run& run);
 

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "sass/bytes.h"
+#include "sass/encode.h"
 #include "sass/opcodes.h"
 
 namespace cushadow::sass {
@@ -36,6 +37,48 @@ absl::Status CheckStackPointer(const Kernel& kernel, Resources& resources) {
   return absl::OkStatus();
 }
 
+bool FreeStackPointer(Kernel& kernel) {
+  if (std::ranges::any_of(kernel.effects, [](const Effects& effects) { return effects.reads[Id(kStackPointer)]; })) return false;
+  for (Index i = 0; i < kernel.code.size(); ++i) {
+    if (!kernel.effects[i].writes[Id(kStackPointer)]) continue;
+    kernel.code[i] = Nop().Stall(kernel.code[i].Int(field::kStall)).Wait(kernel.code[i].Int(field::kWaitMask));
+    kernel.effects[i] = {};
+  }
+  return true;
+}
+
+std::optional<int32_t> FixedStackOffset(const Kernel& kernel) {
+  std::optional<int32_t> offset;
+  bool at_start = true;
+  for (Index i = 0; i < kernel.code.size(); ++i) {
+    const Instruction& instruction = kernel.code[i];
+    at_start &= i < kernel.sites.front().index && !instruction.HasDisplacement();
+    if (!kernel.effects[i].writes[Id(kStackPointer)]) continue;
+    const bool adds = instruction.form() == Form::kImmReg && instruction.guard() == kPT &&
+                      (instruction.op() == Op::kViadd || (instruction.op() == Op::kIadd3 && instruction.Int(field::kSourceC) == kRZ.index));
+    if (at_start && LoadsStackTop(instruction)) {
+      offset = 0;
+    } else if (at_start && offset && adds) {
+      *offset += static_cast<int32_t>(instruction.Signed(field::kImmediate));
+    } else {
+      return std::nullopt;
+    }
+  }
+  return offset;
+}
+
+// The compiler never overwrites the stack pointer, so it does not say when a spill has read it.
+void GuardStackReads(Kernel& kernel) {
+  constexpr int kLeastUsed = kScoreboards - 1;
+  for (Index i = 0; i < kernel.code.size(); ++i) {
+    Instruction& instruction = kernel.code[i];
+    const bool spill = instruction.op() == Op::kStl || instruction.op() == Op::kLdl;
+    if (spill && (instruction.Int(field::kReadScoreboard) & instruction.Int(field::kWriteScoreboard)) == kNoScoreboard) {
+      instruction.Set(field::kReadScoreboard, kLeastUsed).Stall(std::max(2, instruction.Int(field::kStall)));
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<Reg> FirstPair(const RegisterSet& set) {
@@ -45,9 +88,12 @@ std::optional<Reg> FirstPair(const RegisterSet& set) {
   return std::nullopt;
 }
 
-absl::StatusOr<Resources> FindResources(const Kernel& kernel) {
+absl::StatusOr<Resources> FindResources(Kernel& kernel) {
   Resources resources;
   CUSHADOW_RETURN_IF_ERROR(CheckStackPointer(kernel, resources));
+resources.stack_pointer_is_spare = FreeStackPointer(kernel);
+  if (!resources.stack_pointer_is_spare) resources.fixed_stack_offset = FixedStackOffset(kernel);
+  if (resources.fixed_stack_offset) GuardStackReads(kernel);
   resources.registers =
       std::clamp<int>(RoundUp(kernel.registers, kRegisterGranule), kFreeRegisters, kRZ.index);
   int always_held = resources.registers;

@@ -25,9 +25,14 @@ struct Resources {
   std::optional<Pred> uniform_predicate;
 
   bool sets_stack_pointer = false;
+  // The original has no use for it, so checks may overwrite it, and the slow path loads it afresh.
+  bool stack_pointer_is_spare = false;
+  // If set, it is this far from the top at every site, so a check can borrow it and put it back.
+  std::optional<int32_t> fixed_stack_offset;
 };
 
-absl::StatusOr<Resources> FindResources(const Kernel& kernel);
+// Takes out the load of a stack pointer that nothing reads, or gives its readers scoreboards.
+absl::StatusOr<Resources> FindResources(Kernel& kernel);
 
 // The first even register which, with the next, is in `set`.
 std::optional<Reg> FirstPair(const RegisterSet& set);

@@ -44,7 +44,7 @@ class RunBuilder {
       return run_;
     ChooseWait();
     FindFreeRegisters(block, held);
-    if (!Add(run_.first_site) || space == Space::kTile) return run_;
+    if (!(Add(run_.first_site) || (BorrowStackPointer() && Add(run_.first_site))) || space == Space::kTile) return run_;
     // The first access itself waits for its inputs.
     RegisterSet changed = use_.in_flight.WritesAfter(run_.wait_mask) & ~InputsOf(first_);
     const Index limit = std::min(block.end, first_.index + kMaxRunLength);
@@ -108,6 +108,18 @@ class RunBuilder {
         busy |= kernel_.effects[i].reads | kernel_.effects[i].writes;
     }
     general_ = free_ & held & ~(cycles < kMatrixCycles ? resources_.in_matrices : busy);
+general_[Id(kStackPointer)] = resources_.stack_pointer_is_spare;
+  }
+
+  // The last resort, since it takes a wait before and two instructions after.
+  bool BorrowStackPointer() {
+    const InFlight& flight = use_.in_flight;
+    if (!resources_.fixed_stack_offset || flight.reads[InFlight::kUnguarded][Id(kStackPointer)]) return false;
+    for (int i = 0; i < kScoreboards; ++i) {
+      if (flight.reads[i][Id(kStackPointer)]) run_.wait_mask |= 1 << i;
+    }
+    general_.set(Id(kStackPointer));
+    return run_.borrows_stack_pointer = true;
   }
 
   // A plain compare does for a shared address that is one register and no less.
