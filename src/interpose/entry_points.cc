@@ -10,6 +10,7 @@
 
 #include "interpose/context_hooks.h"
 #include "interpose/entry_points.h"
+#include "interpose/graph_hooks.h"
 #include "interpose/launch_hooks.h"
 #include "interpose/memory_hooks.h"
 #include "interpose/module_hooks.h"

@@ -1,10 +1,9 @@
-// Launches, captures and graphs.
+// Launches.
 #pragma once
 
 #include "frameworks/torch_autograd.h"
 #include "interpose/hook.h"
 #include "launch/context.h"
-#include "launch/graphs.h"
 #include "launch/kernels.h"
 #include "launch/launcher.h"
 
@@ -53,42 +52,6 @@ inline constexpr auto kLaunchOnDevices = [](auto real, CUDA_LAUNCH_PARAMS* launc
   return IfSucceeded(real(launches, count, flags), [&] {
     for (unsigned i = 0; i < count; ++i) CountDeprecatedLaunch(launches[i].function);
   });
-};
-
-inline constexpr auto kBeginCapture = [](auto real, auto... arguments) {
-  launch::AllContexts().NoteCapture(1);
-  const CUresult result = real(arguments...);
-  if (result != CUDA_SUCCESS) launch::AllContexts().NoteCapture(-1);
-  return result;
-};
-
-// A capture that went wrong ends too, with an error.
-inline constexpr auto kEndCapture = [](auto real, CUstream stream, CUgraph* graph) {
-  const bool before = launch::IsCapturing(ExplicitStream(real, stream));
-  const CUresult result = real(stream, graph);
-  if (before && !launch::IsCapturing(ExplicitStream(real, stream)))
-    launch::AllContexts().NoteCapture(-1);
-  return result;
-};
-
-inline constexpr auto kInstantiate = [](auto real, CUgraphExec* out, CUgraph graph, auto... rest) {
-  return IfSucceeded(real(out, graph, rest...),
-                     [&] { launch::AllGraphs().Instantiated(*out, graph); });
-};
-
-inline constexpr auto kUpdateGraph = [](auto real, CUgraphExec executable, CUgraph graph,
-                                        auto... rest) {
-  return IfSucceeded(real(executable, graph, rest...),
-                     [&] { launch::AllGraphs().Instantiated(executable, graph); });
-};
-
-inline constexpr auto kLaunchGraph = [](auto real, CUgraphExec executable, CUstream stream) {
-  return IfSucceeded(real(executable, stream), [&] { launch::AllGraphs().Launched(executable); });
-};
-
-inline constexpr auto kDestroyGraph = [](auto real, CUgraphExec executable) {
-  launch::Guarded([&] { launch::AllGraphs().Destroyed(executable); });
-  return real(executable);
 };
 
 }  // namespace cushadow::interpose

@@ -60,6 +60,17 @@ void TrackBlock(uint64_t begin, uint64_t bytes, Memory memory, uint64_t padding)
                                   context && !outlives_context ? context->handle() : nullptr});
 }
 
+void TrackGraphBlock(uint64_t begin, uint64_t bytes) {
+  const std::shared_ptr<launch::Context> context = launch::AllContexts().Current();
+  shadow::Record block{{.begin = begin,
+                        .bytes = bytes,
+                        .memory = Memory::kPooled,
+                        .device = context ? context->device() : 0,
+                        .allocated_at = Here()}};
+  block.of_graph = true;
+  shadow::Allocations().AddBlock(block);
+}
+
 void TrackImported(CUdeviceptr address) {
   CUdeviceptr begin = 0;
   size_t bytes = 0;

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 
 #include "interpose/hook.h"
+#include "launch/launcher.h"
 #include "report/finding.h"
 #include "shadow/allocation_map.h"
 
@@ -13,6 +15,7 @@ namespace cushadow::interpose {
 using report::Memory;
 
 void TrackBlock(uint64_t begin, uint64_t bytes, Memory memory, uint64_t padding = 0);
+void TrackGraphBlock(uint64_t begin, uint64_t bytes);
 void TrackImported(CUdeviceptr address);
 void TrackHostAlias(CUdeviceptr alias, const void* host);
 void ForgetBlock(uint64_t begin, shadow::Epoch seen);
@@ -52,6 +55,15 @@ inline constexpr auto kAllocate = [](auto real, auto* out, size_t bytes, auto...
   return IfSucceeded(real(out, bytes, rest...), [&] { TrackBlock(Address(*out), bytes, Kind); });
 };
 
+inline constexpr auto kAllocateInStream = [](auto real, CUdeviceptr* out, size_t bytes,
+                                             auto... rest) {
+  return IfSucceeded(real(out, bytes, rest...), [&] {
+    const bool captured =
+        launch::IsCapturing(ExplicitStream(real, std::get<CUstream>(std::tuple(rest...))));
+    captured ? TrackGraphBlock(*out, bytes) : TrackBlock(*out, bytes, Memory::kPooled);
+  });
+};
+
 inline constexpr auto kAllocatePitched = [](auto real, CUdeviceptr* out, size_t* pitch,
                                             size_t width, size_t rows, unsigned element) {
   return IfSucceeded(real(out, pitch, width, rows, element),
@@ -89,7 +101,15 @@ inline constexpr auto kAddAllocationNode = [](auto real, CUgraphNode* node, CUgr
                                               const CUgraphNode* after, size_t count,
                                               CUDA_MEM_ALLOC_NODE_PARAMS* block) {
   return IfSucceeded(real(node, graph, after, count, block),
-                     [&] { TrackBlock(block->dptr, block->bytesize, Memory::kPooled); });
+                     [&] { TrackGraphBlock(block->dptr, block->bytesize); });
+};
+
+inline constexpr auto kAddGraphNode = [](auto real, auto... arguments) {
+  return IfSucceeded(real(arguments...), [&] {
+    const CUgraphNodeParams& node = *std::get<CUgraphNodeParams*>(std::tuple(arguments...));
+    if (node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+      TrackGraphBlock(node.alloc.dptr, node.alloc.bytesize);
+  });
 };
 
 // Several of these wait for the device, so posts may have arrived.

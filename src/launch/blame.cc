@@ -121,12 +121,14 @@ report::Finding Blame(const abi::Post& post, int device,
     return finding;
   }
   const shadow::AllocationMap::View map(shadow::Allocations());
-  const shadow::Verdict verdict =
-      shadow::Judge(map, {.address = finding.access.address,
-                          .misaligned = misaligned,
-                          .roots = suspects.values,
-                          .certain = suspects.certain,
-                          .epoch = launch ? launch->epoch : map.epoch()});
+  const shadow::Verdict verdict = shadow::Judge(
+      map,
+      {.address = finding.access.address,
+       .misaligned = misaligned,
+       .roots = suspects.values,
+       .departed = launch ? std::span(launch->departed) : std::span<const report::Allocation>(),
+       .certain = suspects.certain,
+       .epoch = launch ? launch->epoch : map.epoch()});
   finding.kind = verdict.kind;
   finding.allocation = verdict.allocation;
   finding.neighbour = verdict.neighbour;

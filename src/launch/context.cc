@@ -81,6 +81,25 @@ void Context::FillAddresses(abi::LaunchHeader& header) {
   header.map = header_.map;
 }
 
+uint64_t Context::TakeReplaySlot() {
+  constexpr size_t kBatch = 4096;
+  const std::lock_guard lock(mutex_);
+  if (replay_slots_.size() < kBatch / 2) {
+    const ScopedContext scope(handle_);
+    CUdeviceptr batch = 0;
+    if (CUSHADOW_DRIVER(cuMemAlloc)(&batch, kBatch * sizeof(abi::Replay)) != CUDA_SUCCESS) return 0;
+    for (size_t i = 0; i < kBatch; ++i) replay_slots_.push_back(batch + i * sizeof(abi::Replay));
+  }
+  const uint64_t slot = replay_slots_.front();
+  replay_slots_.pop_front();
+  return slot;
+}
+
+void Context::ReturnReplaySlot(uint64_t slot) {
+  const std::lock_guard lock(mutex_);
+  replay_slots_.push_back(slot);
+}
+
 bool Context::WaitIdle(std::chrono::milliseconds limit, bool insist) {
   std::shared_future<void> idle;
   {

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <deque>
 #include <future>
 #include <memory>
 #include <mutex>
@@ -32,6 +33,10 @@ class Context {
   // After Prepare.
   void FillAddresses(abi::LaunchHeader& header);
 
+  // Device memory for a graph's abi::Replay; 0 if there is none to be had.
+  uint64_t TakeReplaySlot();
+  void ReturnReplaySlot(uint64_t slot);
+
   // Whether all work submitted so far finished in time. While an earlier wait is still unmet,
   // `insist` decides between waiting again and failing at once.
   bool WaitIdle(std::chrono::milliseconds limit, bool insist);
@@ -58,6 +63,7 @@ class Context {
   abi::LaunchHeader header_{};
   uint64_t mapped_after_ = UINT64_MAX;  // How many contexts had ended by then.
   std::shared_future<void> idle_;
+  std::deque<uint64_t> replay_slots_;  // Oldest first, as a destroyed graph may still be running.
 };
 
 // The contexts that the program has used. Thread-safe.

@@ -8,7 +8,7 @@
 namespace cushadow::launch {
 
 void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason,
-                              uint64_t launches) noexcept {
+                              int64_t launches) noexcept {
   try {
     const std::lock_guard lock(mutex_);
     unchecked_[kernel][reason] += launches;
@@ -24,6 +24,7 @@ report::Summary Coverage::Summarize() {
       .launches = checked, .checked_launches = checked, .incomplete = incomplete_};
   for (const auto& [kernel, reasons] : unchecked_) {
     for (const auto& [reason, launches] : reasons) {
+      if (launches == 0) continue;
       summary.unchecked.push_back({report::Demangle(kernel), reason, launches});
       summary.launches += launches;
     }

@@ -11,13 +11,15 @@
 
 namespace cushadow::launch {
 
+inline constexpr std::string_view kMapIsFull = "there were too many live allocations";
+
 // Counts the launches that were checked, and the others with their reasons. Thread-safe.
 class Coverage {
  public:
   // A negative number takes back launches that turned out not to be checked.
   void CountChecked(int launches) { checked_.fetch_add(launches, std::memory_order_relaxed); }
   void CountUnchecked(std::string_view kernel, std::string_view reason,
-                      uint64_t launches = 1) noexcept;
+                      int64_t launches = 1) noexcept;
 
   // Something went wrong that the counts do not show.
   void MarkIncomplete() { incomplete_ = true; }

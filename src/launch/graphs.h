@@ -1,29 +1,48 @@
+// Checks the kernels of CUDA graphs. The program's graphs keep its own kernels and arguments: twins
+// stand in only while the driver copies a graph into an executable one.
 #pragma once
 
 #include <cuda.h>
 
-#include <cstdint>
+#include <memory>
 #include <mutex>
-#include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
+#include "launch/graph_kernel.h"
 
 namespace cushadow::launch {
 
-// Graphs run their original kernels. This counts those, at every replay, as unchecked. Thread-safe.
+// Each function makes the driver call that it is given, for the program. Thread-safe.
 class Graphs {
  public:
-  void Instantiated(CUgraphExec executable, CUgraph graph);
-  void Launched(CUgraphExec executable);
-  void Destroyed(CUgraphExec executable);
+  using Call = absl::FunctionRef<CUresult()>;
+
+  CUresult Instantiate(CUgraphExec* executable, CUgraph graph, Call call);
+  CUresult Update(CUgraphExec executable, CUgraph graph, Call call);
+  CUresult SetChild(CUgraphExec executable, CUgraphNode node, CUgraph child, Call call);
+  CUresult SetKernel(CUgraphExec executable, CUgraphNode node,
+                     const CUDA_KERNEL_NODE_PARAMS& launch, Call call);
+  CUresult Launch(CUgraphExec executable, CUstream stream, Call call);
+
+  void SetEnabled(CUgraphExec executable, CUgraphNode node, bool enabled);
+  void ForgetExecutable(CUgraphExec executable);
+  void ForgetNode(CUgraphNode node);
+
+  // An executable's nodes are named by its graph's, so that must outlive it. Returns whether we
+  // take it upon ourselves to destroy the graph.
+  bool AdoptGraph(CUgraph graph);
 
  private:
-  using KernelCounts = absl::flat_hash_map<std::string, uint64_t>;
+  class Executable;
 
-  static void Count(CUgraph graph, KernelCounts& counts);
+  std::shared_ptr<Executable> Find(CUgraphExec executable);
 
   std::mutex mutex_;
-  absl::flat_hash_map<CUgraphExec, KernelCounts> kernels_;
+  absl::flat_hash_map<CUgraphExec, std::shared_ptr<Executable>> executables_;
+  absl::flat_hash_map<CUgraph, int> uses_;
+  absl::flat_hash_set<CUgraph> adopted_;
 };
 
 Graphs& AllGraphs();

@@ -49,13 +49,17 @@ absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Conte
   return twin;
 }
 
-absl::Status Kernel::Refresh(Twin& twin, CUfunction handle, CUstream stream) {
+void Kernel::CopyAttributes(Twin& twin, CUfunction handle) {
   std::unique_lock lock(mutex_);
   const uint64_t version = attributes_version_;
   const std::optional<CUfunc_cache> cache = cache_;
   lock.unlock();
   twin.CopyAttributes(handle, version, cache);
-  return module_->variables_exposed() ? twin.MirrorConstants(stream) : absl::OkStatus();
+}
+
+absl::Status Kernel::Refresh(Twin& twin, CUfunction handle, CUstream stream) {
+  CopyAttributes(twin, handle);
+  return variables_exposed() ? twin.MirrorConstants(stream) : absl::OkStatus();
 }
 
 void Kernel::NoteAttributesChanged(std::optional<CUfunc_cache> cache) {

@@ -24,10 +24,13 @@ class Kernel {
       : module_(std::move(module)), name_(std::move(name)) {}
 
   const std::string& name() const { return name_; }
+  bool variables_exposed() const { return module_ && module_->variables_exposed(); }
 
   // The twin of that variant or, without one, the last that was asked for. Built when first needed.
   absl::StatusOr<std::shared_ptr<Twin>> TwinIn(const std::shared_ptr<Context>& context,
                                                std::optional<sass::Variant> variant);
+
+  void CopyAttributes(Twin& twin, CUfunction handle);
 
   // Brings a twin up to date with its original, for a launch of `handle` on `stream`.
   absl::Status Refresh(Twin& twin, CUfunction handle, CUstream stream);

@@ -72,9 +72,16 @@ void Monitor::Watch() {
 }
 
 void Monitor::Handle(const abi::Post& post, int device) {
-  const std::optional<LaunchRecord> launch = history_.Find(post.launch);
+  std::optional<LaunchRecord> launch = history_.Find(post.launch);
+  report::StackId captured_at = report::StackId::kNone;
+  if (launch && post.replay != post.launch) {
+    const LaunchRecord replay =
+        history_.Find(post.replay).value_or(LaunchRecord{.epoch = shadow::Allocations().Now()});
+    captured_at = std::exchange(launch->launched_at, replay.launched_at);
+    launch->epoch = replay.epoch;
+  }
   if (post.expired != 0) {
-    if (retracted_.insert(post.launch).second) {
+    if (retracted_.insert({post.launch, post.replay}).second) {
       coverage_.CountChecked(-1);
       coverage_.CountUnchecked(
           launch ? launch->twin->name() : "(launched too long ago to be known)",
@@ -83,7 +90,9 @@ void Monitor::Handle(const abi::Post& post, int device) {
     return;
   }
   has_findings_ = true;
-  reporter_.Report(Blame(post, device, launch));
+  report::Finding finding = Blame(post, device, launch);
+  finding.captured_at = captured_at;
+  reporter_.Report(finding);
   if (ProcessOptions().keep_going) return;
   reporter_.Close(coverage_.Summarize());
   FlushStdout();

@@ -54,7 +54,7 @@ class Monitor {
   report::Reporter reporter_;
 
   std::mutex drain_mutex_;
-  absl::flat_hash_set<uint64_t> retracted_;  // Launches.
+  absl::flat_hash_set<std::pair<uint64_t, uint64_t>> retracted_;  // Launches, and their replays.
 
   sem_t wake_{};
   std::atomic<bool> started_{false};

@@ -43,6 +43,8 @@ class Twin {
   // Takes over what the program has set on the original, if that has changed since the last call.
   void CopyAttributes(CUfunction original, uint64_t version, std::optional<CUfunc_cache> cache);
 
+  bool has_constants() const { return !constants_.empty(); }
+
   // Queues copies of the original's __constant__ variables to the twin's own bank.
   absl::Status MirrorConstants(CUstream stream) const;
 

@@ -84,6 +84,7 @@ struct Finding {
   std::optional<Allocation> neighbour;   // Another one, which holds the address.
   std::optional<SharedMemory> shared;    // If the address is a shared one.
   StackId launched_at = StackId::kNone;
+  StackId captured_at = StackId::kNone;  // If the launch was a graph's replay.
   StackId forward_at = StackId::kNone;
 };
 

@@ -60,6 +60,7 @@ std::string FindingJson(const Finding& finding, int pid) {
                {"kernel", finding.kernel},
                {"access", ToJson(finding.access, finding.argument)},
                {"stack", ToJson(finding.launched_at)}};
+  if (finding.captured_at != StackId::kNone) json["capture_stack"] = ToJson(finding.captured_at);
   if (finding.forward_at != StackId::kNone) json["forward_stack"] = ToJson(finding.forward_at);
   if (finding.allocation) json["allocation"] = ToJson(*finding.allocation);
   if (const std::optional<SharedMemory>& shared = finding.shared) {

@@ -23,7 +23,7 @@ class Reporter {
 
  private:
   std::mutex mutex_;
-  std::set<std::tuple<Kind, Operation, std::string, StackId, StackId>> reported_;
+  std::set<std::tuple<Kind, Operation, std::string, StackId, StackId, StackId>> reported_;
   bool closed_ = false;
 };
 

@@ -181,7 +181,9 @@ std::string FindingText(const Finding& finding, int pid, bool full_stacks) {
   const auto append_stack = [&](std::string_view title, StackId id) {
     absl::StrAppend(&text, title, ":\n", StackText(ResolveStack(id), full_stacks));
   };
-  append_stack("launched at", finding.launched_at);
+  const bool replayed = finding.captured_at != StackId::kNone;
+  append_stack(replayed ? "replayed at" : "launched at", finding.launched_at);
+  if (replayed) append_stack("captured at", finding.captured_at);
   if (finding.forward_at != StackId::kNone)
     append_stack("in the backward pass of", finding.forward_at);
   if (finding.allocation) {

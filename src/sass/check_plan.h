@@ -44,8 +44,8 @@ struct Run {
   std::optional<Reg> predicate_store;  // If those two are live, where they are kept meanwhile.
   std::optional<Reg> temporary;
   bool borrows_stack_pointer = false;  // As one of those registers.
-bool narrow = false;          // The form of its global terms' bounds.
-  std::optional<Reg> sum_pair;  // For addresses that are the sum of two registers.
+  bool narrow = false;                 // The form of its global terms' bounds.
+  std::optional<Reg> sum_pair;         // For addresses that are the sum of two registers.
 };
 
 struct CheckPlan {

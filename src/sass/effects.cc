@@ -44,9 +44,7 @@ Widths WidthsOf(const Instruction& instruction, const Opcode& opcode) {
     case kAtomgFloat:
     case kRedgFloat:
     case kAtomg:
-    case kAtomgCas:
-      resize_data(std::max(1, DataBytes(instruction) / 4));
-      break;
+    case kAtomgCas: resize_data(std::max(1, DataBytes(instruction) / 4)); break;
     case kLdsm:
     case kStsm: resize_data(1 << instruction.Get(field::kMatrixCount)); break;
     case kF2fWide:

@@ -38,10 +38,13 @@ absl::Status CheckStackPointer(const Kernel& kernel, Resources& resources) {
 }
 
 bool FreeStackPointer(Kernel& kernel) {
-  if (std::ranges::any_of(kernel.effects, [](const Effects& effects) { return effects.reads[Id(kStackPointer)]; })) return false;
+  if (std::ranges::any_of(kernel.effects,
+                          [](const Effects& effects) { return effects.reads[Id(kStackPointer)]; }))
+    return false;
   for (Index i = 0; i < kernel.code.size(); ++i) {
     if (!kernel.effects[i].writes[Id(kStackPointer)]) continue;
-    kernel.code[i] = Nop().Stall(kernel.code[i].Int(field::kStall)).Wait(kernel.code[i].Int(field::kWaitMask));
+    kernel.code[i] =
+        Nop().Stall(kernel.code[i].Int(field::kStall)).Wait(kernel.code[i].Int(field::kWaitMask));
     kernel.effects[i] = {};
   }
   return true;
@@ -54,8 +57,10 @@ std::optional<int32_t> FixedStackOffset(const Kernel& kernel) {
     const Instruction& instruction = kernel.code[i];
     at_start &= i < kernel.sites.front().index && !instruction.HasDisplacement();
     if (!kernel.effects[i].writes[Id(kStackPointer)]) continue;
-    const bool adds = instruction.form() == Form::kImmReg && instruction.guard() == kPT &&
-                      (instruction.op() == Op::kViadd || (instruction.op() == Op::kIadd3 && instruction.Int(field::kSourceC) == kRZ.index));
+    const bool adds =
+        instruction.form() == Form::kImmReg && instruction.guard() == kPT &&
+        (instruction.op() == Op::kViadd ||
+         (instruction.op() == Op::kIadd3 && instruction.Int(field::kSourceC) == kRZ.index));
     if (at_start && LoadsStackTop(instruction)) {
       offset = 0;
     } else if (at_start && offset && adds) {
@@ -73,8 +78,10 @@ void GuardStackReads(Kernel& kernel) {
   for (Index i = 0; i < kernel.code.size(); ++i) {
     Instruction& instruction = kernel.code[i];
     const bool spill = instruction.op() == Op::kStl || instruction.op() == Op::kLdl;
-    if (spill && (instruction.Int(field::kReadScoreboard) & instruction.Int(field::kWriteScoreboard)) == kNoScoreboard) {
-      instruction.Set(field::kReadScoreboard, kLeastUsed).Stall(std::max(2, instruction.Int(field::kStall)));
+    if (spill && (instruction.Int(field::kReadScoreboard) &
+                  instruction.Int(field::kWriteScoreboard)) == kNoScoreboard) {
+      instruction.Set(field::kReadScoreboard, kLeastUsed)
+          .Stall(std::max(2, instruction.Int(field::kStall)));
     }
   }
 }
@@ -91,7 +98,7 @@ std::optional<Reg> FirstPair(const RegisterSet& set) {
 absl::StatusOr<Resources> FindResources(Kernel& kernel) {
   Resources resources;
   CUSHADOW_RETURN_IF_ERROR(CheckStackPointer(kernel, resources));
-resources.stack_pointer_is_spare = FreeStackPointer(kernel);
+  resources.stack_pointer_is_spare = FreeStackPointer(kernel);
   if (!resources.stack_pointer_is_spare) resources.fixed_stack_offset = FixedStackOffset(kernel);
   if (resources.fixed_stack_offset) GuardStackReads(kernel);
   resources.registers =

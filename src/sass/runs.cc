@@ -44,7 +44,9 @@ class RunBuilder {
       return run_;
     ChooseWait();
     FindFreeRegisters(block, held);
-    if (!(Add(run_.first_site) || (BorrowStackPointer() && Add(run_.first_site))) || space == Space::kTile) return run_;
+    if (!(Add(run_.first_site) || (BorrowStackPointer() && Add(run_.first_site))) ||
+        space == Space::kTile)
+      return run_;
     // The first access itself waits for its inputs.
     RegisterSet changed = use_.in_flight.WritesAfter(run_.wait_mask) & ~InputsOf(first_);
     const Index limit = std::min(block.end, first_.index + kMaxRunLength);
@@ -108,13 +110,14 @@ class RunBuilder {
         busy |= kernel_.effects[i].reads | kernel_.effects[i].writes;
     }
     general_ = free_ & held & ~(cycles < kMatrixCycles ? resources_.in_matrices : busy);
-general_[Id(kStackPointer)] = resources_.stack_pointer_is_spare;
+    general_[Id(kStackPointer)] = resources_.stack_pointer_is_spare;
   }
 
   // The last resort, since it takes a wait before and two instructions after.
   bool BorrowStackPointer() {
     const InFlight& flight = use_.in_flight;
-    if (!resources_.fixed_stack_offset || flight.reads[InFlight::kUnguarded][Id(kStackPointer)]) return false;
+    if (!resources_.fixed_stack_offset || flight.reads[InFlight::kUnguarded][Id(kStackPointer)])
+      return false;
     for (int i = 0; i < kScoreboards; ++i) {
       if (flight.reads[i][Id(kStackPointer)]) run_.wait_mask |= 1 << i;
     }

@@ -277,7 +277,7 @@ void SlowPath::EmitSite(const Site& site, uint32_t class_index, const RangesPlac
   out_.Settle();
   if (resources_.in_matrices.any()) out_.StallFor(2 * kMaxStall);
   if (resources_.stack_pointer_is_spare) out_.Emit(LoadConstant(k32, kStackPointer, kStackTopWord));
-if (site.access.ForWholeWarp()) {
+  if (site.access.ForWholeWarp()) {
     EmitWarpCopy(site, class_index, ranges);
   } else if (site.access.space == Space::kShared || site.destination) {
     EmitShared(site, class_index, ranges);

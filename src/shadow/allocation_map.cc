@@ -43,7 +43,7 @@ struct ProcessMap {
 std::optional<Range> AllocationMap::View::Find(uint64_t address) const {
   for (const Records* records : {&map_.tensors_, &map_.blocks_}) {
     const Record* record = Preceding(*records, address);
-    if (record != nullptr && record->Contains(address) && !record->pool) {
+    if (record != nullptr && record->Contains(address) && record->legal()) {
       return Range{record->begin, record->end()};
     }
   }
@@ -59,7 +59,7 @@ std::optional<Range> AllocationMap::View::Nearest(uint64_t address) const {
   std::optional<Range> nearest;
   uint64_t least = kNearby;
   const auto consider = [&](const Record& record, uint64_t distance) {
-    if (record.pool || distance >= least) return;
+    if (!record.legal() || distance >= least) return;
     least = distance;
     nearest = {record.begin, record.end()};
   };
@@ -71,6 +71,35 @@ std::optional<Range> AllocationMap::View::Nearest(uint64_t address) const {
     if (above != records->end()) consider(above->second, above->first - address);
   }
   return nearest;
+}
+
+std::optional<Record> AllocationMap::View::Watch(uint64_t address, bool block) {
+  for (Records* records : {&map_.tensors_, &map_.blocks_}) {
+    const auto position = FirstFrom(*records, address);
+    if (position == records->end() || !position->second.Contains(address)) continue;
+    Record& record = position->second;
+    if (record.tensor ? block : !record.legal()) continue;
+    record.watched |= !(record.tensor && record.open);
+    return record;
+  }
+  return std::nullopt;
+}
+
+void AllocationMap::View::OpenPrivatePool(uint64_t address) {
+  const auto block = FirstFrom(map_.blocks_, address);
+  if (block != map_.blocks_.end() && block->second.Contains(address)) map_.Open(block->second);
+}
+
+Record AllocationMap::View::Departed(const Record& record) const {
+  // A tensor in an open pool goes with its block.
+  const auto matches = [&](const Record& freed) {
+    return freed.Contains(record.begin) && freed.born <= record.born && freed.died > record.born &&
+           freed.tensor == (record.tensor && !record.open);
+  };
+  const auto found = std::find_if(map_.freed_.rbegin(), map_.freed_.rend(), matches);
+  Record departed = record;
+  if (found != map_.freed_.rend()) departed.freed_at = found->freed_at;
+  return departed;
 }
 
 std::optional<Record> AllocationMap::View::Existing(uint64_t address, Epoch epoch,
@@ -109,16 +138,17 @@ Epoch AllocationMap::Now() { return View(*this).epoch(); }
 
 void AllocationMap::Insert(Records& records, const Record& record) {
   records.emplace(record.begin, record);
-  if (!record.pool) legal_.Insert(record.begin, record.end());
+  if (record.legal()) legal_.Insert(record.begin, record.end());
 }
 
 AllocationMap::Records::iterator AllocationMap::Erase(Records& records,
                                                       Records::iterator position) {
-  if (!position->second.pool) legal_.Erase(position->first);
+  if (position->second.legal()) legal_.Erase(position->first);
   return records.erase(position);
 }
 
 void AllocationMap::Remember(Record record, StackId freed_at) {
+  watched_frees_ += record.watched ? 1 : 0;
   record.died = epoch_;
   record.freed_at = freed_at;
   if (freed_.size() == kRememberedFrees) freed_.pop_front();
@@ -145,6 +175,7 @@ AllocationMap::Records::iterator AllocationMap::RetireBlock(Records::iterator bl
 }
 
 void AllocationMap::MergeMappings(Record& block) {
+  bool open = false;
   for (const uint64_t edge : {block.begin - 1, block.end()}) {
     const auto position = FirstFrom(blocks_, edge);
     if (position == blocks_.end()) continue;
@@ -156,8 +187,27 @@ void AllocationMap::MergeMappings(Record& block) {
     block.begin = std::min(block.begin, other.begin);
     block.bytes += other.bytes;
     block.pool |= other.pool;
+    block.private_pool |= other.private_pool;
+    block.watched |= other.watched;
+    open |= other.open;
     block.born = std::min(block.born, other.born);
   }
+  if (open) HideTensors(block);
+}
+
+// Takes the block's tensors out of the legal ranges, for the block to take their place.
+void AllocationMap::HideTensors(Record& block) {
+  block.open = true;
+  for (auto tensor = FirstFrom(tensors_, block.begin);
+       tensor != tensors_.end() && tensor->first < block.end(); ++tensor) {
+    if (!std::exchange(tensor->second.open, true)) legal_.Erase(tensor->first);
+  }
+}
+
+void AllocationMap::Open(Record& block) {
+  if (!block.private_pool || block.open) return;
+  HideTensors(block);
+  legal_.Insert(block.begin, block.end());
 }
 
 void AllocationMap::AddBlock(Record block) {
@@ -166,6 +216,11 @@ void AllocationMap::AddBlock(Record block) {
   block.born = ++epoch_;
   auto stale = FirstFrom(blocks_, block.begin);
   while (stale != blocks_.end() && stale->first < block.end()) {
+    if (block.of_graph && stale->second.of_graph) {  // Both are in use, at different times.
+      const uint64_t end = std::max(block.end(), stale->second.end());
+      block.begin = std::min(block.begin, stale->first);
+      block.bytes = end - block.begin;
+    }
     stale = RetireBlock(stale, StackId::kNone);
   }
   if (block.memory == Memory::kVirtual) MergeMappings(block);
@@ -176,7 +231,8 @@ void AllocationMap::RemoveBlock(uint64_t begin, Epoch seen, StackId freed_at) {
   const std::lock_guard lock(mutex_);
   ++epoch_;
   const auto block = blocks_.find(begin);
-  if (block != blocks_.end() && block->second.born <= seen) RetireBlock(block, freed_at);
+  if (block != blocks_.end() && block->second.born <= seen && !block->second.of_graph)
+    RetireBlock(block, freed_at);
 }
 
 void AllocationMap::Unmap(Range range, Epoch seen, StackId freed_at) {
@@ -222,6 +278,9 @@ void AllocationMap::AddTensor(Record tensor) {
   tensor.tensor = true;
   tensor.memory = block.memory;
   if (!std::exchange(block.pool, true)) legal_.Erase(block.begin);
+  block.private_pool |= tensor.private_pool;
+  if (tensor.open) Open(block);
+  tensor.open = block.open;
   RetireTensors({tensor.begin, tensor.end()}, StackId::kNone);
   Insert(tensors_, tensor);
 }

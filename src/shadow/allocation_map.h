@@ -26,8 +26,15 @@ struct Record : report::Allocation {
   uint64_t padding = 0;         // Bytes after the end that nothing else can own.
   const void* owner = nullptr;  // The context or module whose end frees it, if any.
   bool pool = false;            // A block that holds tensors: only those are legal.
+  bool private_pool = false;    // Set aside by the framework, as it does for graphs.
+  bool open = false;            // In a private pool that a graph uses, all of which is legal.
+  bool of_graph = false;        // A graph allocates it anew at each replay, so it is never freed.
+  bool watched = false;         // A graph points at it.
   Epoch born = 0;
   Epoch died = UINT64_MAX;
+
+  // Whether it is one of the ranges that kernels may reach.
+  bool legal() const { return tensor ? !open : !pool || open; }
 };
 
 // Every live allocation and the recently freed ones. The driver's allocations are blocks;
@@ -53,6 +60,15 @@ class AllocationMap {
     std::optional<Range> Nearest(uint64_t address) const;
 
     std::optional<abi::MapSnapshot> Snapshot() { return map_.legal_.Snapshot(); }
+
+    // The tensor that holds `address` or else, or if `block`, its legal block. Its free will count.
+    std::optional<Record> Watch(uint64_t address, bool block);
+    uint64_t watched_frees() const { return map_.watched_frees_; }
+
+    void OpenPrivatePool(uint64_t address);
+
+    // The record as it was when it was freed, if that is still known.
+    Record Departed(const Record& record) const;
 
     // What `address` was part of at an earlier epoch, padding included: a legal allocation, a
     // pool, or the allocation freed last before then.
@@ -81,7 +97,8 @@ class AllocationMap {
   void Unmap(Range range, Epoch seen, report::StackId freed_at);
   void RemoveOwnedBy(const void* owner, Epoch seen, report::StackId freed_at);
 
-  // Makes a pool of the block around it. Does nothing if there is no such block.
+  // Makes a pool of the block around it, private or open if the tensor says so.
+  // Does nothing if there is no such block.
   void AddTensor(Record tensor);
   void RemoveTensor(uint64_t begin, report::StackId freed_at);
 
@@ -95,13 +112,16 @@ class AllocationMap {
   void RetireTensors(Range range, report::StackId freed_at);
   void Remember(Record record, report::StackId freed_at);
   void MergeMappings(Record& block);
+  void HideTensors(Record& block);
+  void Open(Record& block);
 
   std::mutex mutex_;
   Epoch epoch_ = 0;
+  uint64_t watched_frees_ = 0;
   Records blocks_;
   Records tensors_;
   std::deque<Record> freed_;  // Oldest first.
-  RangeTree legal_;           // Tensors, and blocks that are not pools.
+  RangeTree legal_;
 };
 
 // The process's map, and the memory of its RangeTree.

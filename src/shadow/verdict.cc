@@ -1,5 +1,6 @@
 #include "shadow/verdict.h"
 
+#include <algorithm>
 #include <charconv>
 #include <string_view>
 
@@ -58,6 +59,15 @@ Verdict Classify(const AllocationMap::View& map, const BadAccess& access) {
     const bool same = has_root && around && around->begin == from_live.allocation->begin;
     return {Kind::kMisaligned, same ? from_live.root : std::nullopt, around};
   }
+  const Verdict from_departed =
+      BlameRoot(access, Kind::kUseAfterFree, [&](uint64_t root) -> std::optional<Record> {
+        const auto gone = std::ranges::find_if(
+            access.departed, [&](const auto& each) { return each.Contains(root); });
+        return gone == access.departed.end() ? std::nullopt : std::optional(Record{*gone});
+      });
+  if (from_departed.allocation && (!has_root || from_departed.root == from_live.root ||
+                                   from_departed.allocation->Contains(access.address)))
+    return from_departed;
   if (access.certain && has_root) return from_live;
   Verdict from_freed = BlameRoot(access, Kind::kUseAfterFree, freed);
   if (from_freed.allocation && from_freed.allocation->Contains(access.address)) return from_freed;
@@ -86,7 +96,8 @@ Verdict Judge(const AllocationMap::View& map, const BadAccess& access) {
   // The report is about the launch: a later free is beside the point.
   if (verdict.kind != Kind::kUseAfterFree) verdict.allocation->freed_at = report::StackId::kNone;
   const std::optional<Record> holder = map.LiveAt(access.address, access.epoch);
-  if (holder && holder->Contains(access.address) && holder->begin != verdict.allocation->begin) {
+  if (holder && holder->Contains(access.address) &&
+      (holder->begin != verdict.allocation->begin || verdict.kind == Kind::kUseAfterFree)) {
     verdict.neighbour = *holder;
     verdict.neighbour->freed_at = report::StackId::kNone;
   }

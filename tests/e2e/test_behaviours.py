@@ -42,12 +42,9 @@ def test_unsupported_kernel_is_listed_with_its_reason(run):
         assert result.stdout == "[0, 0, 0, 0]\n"
 
 
-def test_replayed_kernels_count_as_unchecked(run):
+def test_replayed_kernels_count_as_launches(run):
     result = run.checked(PYTHON, SCRIPT, "graph")
-    assert (result.stdout, counts(result)) == ("[7, 3, 4, 5]\n", (1, 7)), result
-    assert result.summary["unchecked"] == [
-        {"kernel": "fill", "reason": "it ran in a CUDA graph", "launches": 6}
-    ]
+    assert (result.stdout, counts(result)) == ("[7, 3, 4, 5]\n", (7, 7)), result
 
 
 def test_program_gets_its_own_launch_error(run):

@@ -53,12 +53,30 @@ def test_free_inside_the_pool(gpu):
     )
 
 
+def test_tensor_map_built_in_the_kernel(gpu):
+    finding = gpu.checked(PYTHON, SCRIPT, "map_built_in_the_kernel", "bug").finding
+    assert (marker(finding["stack"]), marker(finding["allocation"]["stack"])) == (
+        "CULPRIT",
+        "ALLOCATED",
+    )
+
+
 def test_finding_in_a_forked_worker(gpu):
     result = gpu.checked(PYTHON, SCRIPT, "worker_that_leaves", "bug")
     assert (result.status, result.finding["kind"]) == (1, "out-of-bounds")
 
 
-@pytest.mark.parametrize("name", ["in_backward", "out_of_memory", "odd_shapes"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "in_backward",
+        "out_of_memory",
+        "odd_shapes",
+        "graphs_in_one_pool",
+        "reduce_overhead",
+        "map_built_in_the_kernel",
+    ],
+)
 def test_correct_program_is_silent_and_exact(gpu, name):
     native = gpu.native(PYTHON, SCRIPT, name, "fixed")
     result = gpu.checked(PYTHON, SCRIPT, name, "fixed")

@@ -1,4 +1,4 @@
-// Launches, and graphs of them.
+// Launches.
 
 #include <algorithm>
 #include <cstring>
@@ -6,16 +6,11 @@
 #include "sass/bytes.h"
 #include "state.h"
 
-struct CUgraph_st {
-  std::vector<cushadow::fake::QueuedLaunch> launches;
-};
-
 namespace cushadow::fake {
 namespace {
 
 using sass::AttributeId;
 
-constexpr uint32_t kParameterBase = 0x210;
 constexpr unsigned kDefaultSharedBytes = 48 << 10;
 constexpr unsigned kMaxThreads = 1024;
 
@@ -62,10 +57,18 @@ Grid Describe(const CUfunc_st& function, const Memory& memory) {
 }
 
 }  // namespace
+
+QueuedLaunch Prepare(const CUDA_KERNEL_NODE_PARAMS& launch) {
+  QueuedLaunch queued{launch.func, Describe(*launch.func, Locked()->memory)};
+  queued.grid.blocks = launch.gridDimX;
+  queued.grid.threads = launch.blockDimX;
+  FillParameters(*launch.func, launch.kernelParams, launch.extra, queued.grid.parameter_bank);
+  return queued;
+}
+
 }  // namespace cushadow::fake
 
 using cushadow::fake::Locked;
-using cushadow::fake::QueuedLaunch;
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned /*grid_y*/,
                         unsigned /*grid_z*/, unsigned threads, unsigned /*block_y*/,
@@ -77,15 +80,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned /*grid_y*
       shared_bytes > std::max(allowed, cushadow::fake::kDefaultSharedBytes)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  QueuedLaunch launch{function, cushadow::fake::Describe(*function, state->memory)};
-  launch.grid.blocks = blocks;
-  launch.grid.threads = threads;
-  cushadow::fake::FillParameters(*function, arguments, extra, launch.grid.parameter_bank);
-  if (state->capture != nullptr) {
-    state->capture->push_back(launch);
-  } else {
-    state->queue.push_back(launch);
-  }
+  const CUDA_KERNEL_NODE_PARAMS launch{function, blocks,       1,         1,    threads, 1,
+                                       1,        shared_bytes, arguments, extra};
+  CUgraphNode node = nullptr;
+  if (state->capture != nullptr)
+    return cuGraphAddKernelNode(&node, state->capture, nullptr, 0, &launch);
+  state->queue.push_back(cushadow::fake::Prepare(launch));
   return state->fault;
 }
 
@@ -104,51 +104,4 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
                           void** extra) {
   return cuLaunchKernel(function, config->gridDimX, 1, 1, config->blockDimX, 1, 1,
                         config->sharedMemBytes, config->hStream, arguments, extra);
-}
-
-CUresult cuStreamBeginCapture(CUstream /*stream*/, CUstreamCaptureMode /*mode*/) {
-  Locked()->capture = new std::vector<QueuedLaunch>();
-  return CUDA_SUCCESS;
-}
-
-CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status) {
-  *status = Locked()->capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                         : CU_STREAM_CAPTURE_STATUS_NONE;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuStreamEndCapture(CUstream /*stream*/, CUgraph* graph) {
-  const std::unique_ptr<std::vector<QueuedLaunch>> captured(
-      std::exchange(Locked()->capture, nullptr));
-  *graph = new CUgraph_st{*captured};
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
-  *count = graph->launches.size();
-  for (size_t i = 0; nodes != nullptr && i < *count; ++i)
-    nodes[i] = reinterpret_cast<CUgraphNode>(&graph->launches[i]);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphNodeGetType(CUgraphNode /*node*/, CUgraphNodeType* type) {
-  *type = CU_GRAPH_NODE_TYPE_KERNEL;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* launch) {
-  *launch = {.func = reinterpret_cast<QueuedLaunch*>(node)->function};
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphInstantiate(CUgraphExec* out, CUgraph graph, unsigned long long /*flags*/) {
-  *out = reinterpret_cast<CUgraphExec>(graph);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream /*stream*/) {
-  const Locked state;
-  std::ranges::copy(reinterpret_cast<CUgraph>(executable)->launches,
-                    std::back_inserter(state->queue));
-  return state->fault;
 }

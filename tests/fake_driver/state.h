@@ -34,13 +34,17 @@ struct QueuedLaunch {
   Grid grid;
 };
 
+inline constexpr uint32_t kParameterBase = 0x210;
+
+QueuedLaunch Prepare(const CUDA_KERNEL_NODE_PARAMS& launch);
+
 struct State {
   std::recursive_mutex mutex;
   Memory memory;
   int context_references = 0;
   CUresult fault = CUDA_SUCCESS;  // Sticky, as on a GPU.
   std::deque<QueuedLaunch> queue;
-  std::vector<QueuedLaunch>* capture = nullptr;
+  CUgraph capture = nullptr;
 };
 
 // Holds the driver's lock while it lives.

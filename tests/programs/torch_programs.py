@@ -77,6 +77,51 @@ def odd_shapes(_bug):
     return bins.tolist(), torch.cat(parts).sum().item(), sum(b.cuda().sum().item() for b in batches)
 
 
+def graphs_in_one_pool(_bug):
+    """As vLLM has them: piecewise graphs for several sizes, whose outputs it holds only weakly."""
+    pool, source, pieces = torch.cuda.graph_pool_handle(), torch.ones(4096, device="cuda"), []
+    for size in (4096, 128):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=pool):
+            output = (source[:size] * 2).sin() + 1
+        pieces.append((graph, Address(output), size))
+        del output
+    target, sums = torch.empty(4096, device="cuda"), []
+    for graph, weak, size in pieces:
+        graph.replay()
+        add_one[(size // 128,)](weak, target, size, BLOCK=128)
+        sums.append(target[:size].sum().item())
+    return sums
+
+
+def reduce_overhead(_bug):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.GELU()).cuda()
+    compiled = torch.compile(model, mode="reduce-overhead")
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(5):
+        optimizer.zero_grad()
+        loss = compiled(torch.randn(8, 64, device="cuda")).square().mean()
+        loss.backward()
+        optimizer.step()
+    return loss.item()
+
+
+@triton.jit
+def row_sums(source, target, rows):
+    rows_of = tl.make_tensor_descriptor(source, [rows, 32], [32, 1], [8, 32])
+    first = tl.program_id(0) * 8
+    tl.store(target + first + tl.arange(0, 8), tl.sum(rows_of.load([first, 0]), axis=1))
+
+
+def map_built_in_the_kernel(bug):
+    triton.set_allocator(lambda size, *_: torch.empty(size, device="cuda", dtype=torch.int8))
+    source = torch.ones(20, 32, device="cuda")  # ALLOCATED
+    target = torch.empty(32, device="cuda")
+    row_sums[(4,)](source, target, 20 + bug)  # CULPRIT
+    return target.sum().item()
+
+
 def worker_that_leaves(bug):
     if os.fork() == 0:
         add_one[(1,)](

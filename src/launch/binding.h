@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "launch/context.h"
+#include "launch/history.h"
+#include "launch/kernels.h"
+#include "launch/launcher.h"
+#include "launch/parameters.h"
+
+namespace cushadow::launch {
+
+// One launch's twin, with the launch's arguments and the bounds that go with them.
+class Binding {
+ public:
+  // The range that a pointer may reach, as in BoundsRequest.
+  using Find =
+      absl::FunctionRef<std::optional<shadow::Range>(const shadow::AllocationMap::View&, uint64_t)>;
+
+  // Picks the twin that is fastest for these bounds, building it if need be.
+  absl::Status Bind(Kernel& kernel, const std::shared_ptr<Context>& context,
+                    const LaunchRequest& request, Find find);
+
+  const std::shared_ptr<Twin>& twin() const { return twin_; }
+
+  // Unless the twin has no function, these complete the arguments, in this order.
+  LaunchRecord Record(const LaunchRequest& request, report::StackId launched_at) const;
+  std::span<const std::byte> RecordedBytes() {
+    return parameters_->bytes().first(twin_->layout().slots_offset);
+  }
+  void** Arguments(Context& context, uint64_t launch, uint64_t replay);
+
+ private:
+  absl::StatusOr<sass::Variant> Fill(const LaunchRequest& request, Find find);
+
+  std::shared_ptr<Twin> twin_;
+  std::optional<Parameters> parameters_;
+  shadow::Epoch epoch_ = 0;
+  abi::LaunchHeader header_{};
+};
+
+}  // namespace cushadow::launch

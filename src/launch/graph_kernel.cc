@@ -1,0 +1,110 @@
+#include "launch/graph_kernel.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "launch/binding.h"
+#include "launch/driver.h"
+#include "launch/monitor.h"
+
+namespace cushadow::launch {
+
+GraphKernel::GraphKernel(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch,
+                         std::shared_ptr<Context> context, uint64_t replay)
+    : node_(node),
+      launch_(launch),
+      context_(std::move(context)),
+      replay_(replay),
+      kernel_(AllKernels().Get(Function())) {
+  status_ = Prepare();
+}
+
+GraphKernel::~GraphKernel() {
+  if (record_) TheMonitor().history().Release(*record_);
+}
+
+CUfunction GraphKernel::Function() const {
+  return launch_.func != nullptr ? launch_.func : reinterpret_cast<CUfunction>(launch_.kern);
+}
+
+absl::Status GraphKernel::Prepare() {
+  if (!context_ || replay_ == 0)
+    return absl::FailedPreconditionError("its graph's context could not be prepared");
+  if (launch_.ctx != nullptr && launch_.ctx != context_->handle()) {
+    return absl::UnimplementedError("it belongs to another context than its graph");
+  }
+  CUSHADOW_ASSIGN_OR_RETURN(const std::shared_ptr<Twin> twin,
+                            kernel_->TwinIn(context_, std::nullopt));
+  if (twin->function() == nullptr) return absl::OkStatus();
+  Parameters parameters(twin->layout());
+  CUSHADOW_RETURN_IF_ERROR(parameters.Take(launch_.kernelParams, launch_.extra));
+  bytes_.assign(parameters.original().begin(), parameters.original().end());
+  for (const sass::Parameter& each : twin->layout().parameters)
+    arguments_.push_back(bytes_.data() + each.offset);
+  launch_.kernelParams = arguments_.data();
+  launch_.extra = nullptr;
+  std::optional<Pinned> captured = AllCaptures().Find(kernel_.get(), bytes_);
+  pinned_ = captured ? *std::move(captured)
+                     : Pinned{PinPointers(bytes_, twin->variable_roots()),
+                              report::CaptureStack(report::NativeDepth::kDeep)};
+  reads_constants_ = twin->has_constants();
+  needs_twin_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status GraphKernel::Install(Apply apply) {
+  std::vector<shadow::Range> reaches;
+  std::vector<report::Allocation> departed;
+  {
+    shadow::AllocationMap::View map(shadow::Allocations());
+    for (const Pin& pin : pinned_.pins) {
+      const shadow::Range reach = reaches.emplace_back(pin.Reach(map));
+      if (reach.begin == reach.end) departed.push_back(map.Departed(pin.target));
+    }
+  }
+  const auto find = [&](const auto& /*map*/, uint64_t pointer) -> std::optional<shadow::Range> {
+    const auto pin = std::ranges::find(pinned_.pins, pointer, &Pin::pointer);
+    return pin == pinned_.pins.end() ? std::nullopt
+                                     : std::optional(reaches[pin - pinned_.pins.begin()]);
+  };
+  const LaunchRequest request{Function(),           nullptr, launch_.sharedMemBytes,
+                              launch_.kernelParams, nullptr, pinned_.forward_at};
+  Binding binding;
+  CUSHADOW_RETURN_IF_ERROR(binding.Bind(*kernel_, context_, request, find));
+  kernel_->CopyAttributes(*binding.twin(), Function());
+  LaunchRecord record = binding.Record(request, pinned_.recorded_at);
+  record.departed = std::move(departed);
+  History& history = TheMonitor().history();
+  std::optional<uint64_t> id = history.Keep(std::move(record), binding.RecordedBytes());
+
+  CUDA_KERNEL_NODE_PARAMS launch = launch_;
+  launch.func = binding.twin()->function();
+  launch.kern = nullptr;
+  launch.kernelParams = binding.Arguments(*context_, *id, replay_);
+  const CUresult result = apply(launch);
+  if (result == CUDA_SUCCESS) {
+    std::swap(record_, id);
+    twin_ = binding.twin();
+    reaches_ = std::move(reaches);
+  }
+  if (id) history.Release(*id);
+  return DriverStatus(result, "put its twin in a graph");
+}
+
+void GraphKernel::InstallTwin(Apply apply) {
+  if (needs_twin_) status_ = Install(apply);
+}
+
+CUresult GraphKernel::InstallOriginal(Apply apply) { return apply(launch_); }
+
+bool GraphKernel::Outdated(shadow::AllocationMap::View& map) const {
+  return installed() && !std::ranges::equal(pinned_.pins, reaches_, {},
+                                            [&](const Pin& pin) { return pin.Reach(map); });
+}
+
+bool GraphKernel::Dangling() const {
+  return std::ranges::any_of(reaches_,
+                             [](shadow::Range range) { return range.begin == range.end; });
+}
+
+}  // namespace cushadow::launch

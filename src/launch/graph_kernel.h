@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "launch/context.h"
+#include "launch/kernels.h"
+#include "launch/parameters.h"
+#include "launch/pins.h"
+
+namespace cushadow::launch {
+
+// A kernel node of an executable graph, which runs a twin if it can. One thread at a time.
+class GraphKernel {
+ public:
+  using Apply = absl::FunctionRef<CUresult(const CUDA_KERNEL_NODE_PARAMS&)>;
+
+  // Copies what it needs of `launch`. `replay` is the address of the graph's abi::Replay.
+  GraphKernel(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch,
+              std::shared_ptr<Context> context, uint64_t replay);
+  GraphKernel(const GraphKernel&) = delete;
+  GraphKernel& operator=(const GraphKernel&) = delete;
+  ~GraphKernel();
+
+  CUgraphNode node() const { return node_; }
+  const std::string& name() const { return kernel_->name(); }
+
+  // Why it is not checked, if it is not.
+  const absl::Status& status() const { return status_; }
+  void GiveUp(absl::Status reason) { status_ = std::move(reason); }
+
+  // Whether the graph holds a twin for it.
+  bool installed() const { return twin_ != nullptr; }
+  bool ReadsWrittenConstants() const { return reads_constants_ && kernel_->variables_exposed(); }
+
+  // Hands over the twin with up-to-date bounds, or the program's own kernel and arguments.
+  void InstallTwin(Apply apply);
+  CUresult InstallOriginal(Apply apply);
+
+  // Whether an allocation that it points at has changed since InstallTwin, or is gone.
+  bool Outdated(shadow::AllocationMap::View& map) const;
+  bool Dangling() const;
+
+  // Before each replay, if ReadsWrittenConstants.
+  absl::Status Refresh(CUstream stream) { return kernel_->Refresh(*twin_, Function(), stream); }
+
+ private:
+  CUfunction Function() const;
+  absl::Status Prepare();
+  absl::Status Install(Apply apply);
+
+  const CUgraphNode node_;
+  CUDA_KERNEL_NODE_PARAMS launch_;
+  const std::shared_ptr<Context> context_;
+  const uint64_t replay_;
+  const std::shared_ptr<Kernel> kernel_;
+
+  std::vector<std::byte> bytes_;
+  std::vector<void*> arguments_;  // Into `bytes_`.
+  bool needs_twin_ = false;
+  bool reads_constants_ = false;
+  Pinned pinned_;
+  std::vector<shadow::Range> reaches_;  // For each pin.
+  std::shared_ptr<Twin> twin_;
+  std::optional<uint64_t> record_;
+  absl::Status status_;
+};
+
+}  // namespace cushadow::launch

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "sass/twin_layout.h"
+
+namespace cushadow::launch {
+
+// A twin's parameters, in one buffer and as the list of pointers that the driver takes.
+class Parameters {
+ public:
+  explicit Parameters(const sass::TwinLayout& layout)
+      : layout_(layout), bytes_(layout.total_bytes) {
+    for (const sass::Parameter& parameter : layout.parameters)
+      pointers_.push_back(&bytes_[parameter.offset]);
+    pointers_.push_back(&bytes_[layout.header_offset]);
+  }
+
+  Parameters(const Parameters&) = delete;
+  Parameters& operator=(const Parameters&) = delete;
+
+  std::span<std::byte> bytes() { return {bytes_.data(), bytes_.size()}; }
+  std::span<const std::byte> original() const { return {bytes_.data(), layout_.original_bytes}; }
+  void** pointers() { return pointers_.data(); }
+
+  absl::Status Take(void** arguments, void** extra) {
+    if (layout_.parameters.empty()) return absl::OkStatus();
+    if ((arguments == nullptr) == (extra == nullptr)) return Malformed();
+    if (extra != nullptr) return TakePacked(extra);
+    for (size_t i = 0; i < layout_.parameters.size(); ++i) {
+      if (arguments[i] == nullptr) return Malformed();
+      std::memcpy(pointers_[i], arguments[i], layout_.parameters[i].bytes);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static absl::Status Malformed() {
+    return absl::InvalidArgumentError("its arguments are in an unknown form");
+  }
+
+  absl::Status TakePacked(void** extra) {
+    const void* buffer = nullptr;
+    const size_t* size = nullptr;
+    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+      if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) {
+        buffer = extra[1];
+      } else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) {
+        size = static_cast<const size_t*>(extra[1]);
+      } else {
+        return Malformed();
+      }
+    }
+    if (buffer == nullptr || size == nullptr) return Malformed();
+    std::memcpy(bytes_.data(), buffer, std::min<size_t>(*size, layout_.original_bytes));
+    return absl::OkStatus();
+  }
+
+  const sass::TwinLayout& layout_;
+  absl::InlinedVector<std::byte, 4096> bytes_;
+  absl::InlinedVector<void*, 48> pointers_;
+};
+
+}  // namespace cushadow::launch

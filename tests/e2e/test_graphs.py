@@ -1,0 +1,32 @@
+"""Kernels in CUDA graphs are checked at every replay."""
+
+import pytest
+from conftest import PROGRAMS, PYTHON, source_line
+
+SCRIPT = PROGRAMS / "graphs.py"
+KINDS = {
+    "overrun": "out-of-bounds",
+    "freed_between_replays": "use-after-free",
+    "table_filled_after_capture": "out-of-bounds",
+    "nested_and_freed": "use-after-free",
+    "node_updated": "out-of-bounds",
+    "graph_updated": "out-of-bounds",
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_bug_is_blamed_on_the_replay(run, name):
+    result = run.checked(PYTHON, SCRIPT, name, "bug")
+    finding = result.finding
+    assert (result.status, finding["kind"]) == (1, KINDS[name])
+    assert source_line(finding["stack"], SCRIPT).endswith("# CULPRIT")
+    assert source_line(finding["capture_stack"], SCRIPT).endswith("# RECORDED")
+    assert ("free_stack" in finding["allocation"]) == (KINDS[name] == "use-after-free")
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_fix_is_silent_and_exact(run, name):
+    native = run.native(PYTHON, SCRIPT, name, "fixed")
+    result = run.checked(PYTHON, SCRIPT, name, "fixed")
+    assert (native.status, result.status, result.stdout) == (0, 0, native.stdout), result
+    assert result.summary["checked_launches"] == result.summary["launches"] > 0, result

@@ -1,0 +1,151 @@
+// Graphs of kernels and of other graphs, which run in the order that they were added.
+
+#include <cstring>
+#include <list>
+
+#include "state.h"
+
+using cushadow::fake::Locked;
+using cushadow::fake::QueuedLaunch;
+
+struct CUgraphNode_st {
+  std::shared_ptr<CUgraph_st> child;
+  QueuedLaunch launch;
+  CUDA_KERNEL_NODE_PARAMS given{};
+  size_t bytes = 0;
+  std::array<void*, 5> extra{};
+};
+
+struct CUgraph_st {
+  std::list<CUgraphNode_st> nodes;
+};
+
+struct CUgraphExec_st {
+  std::vector<std::pair<CUgraphNode, QueuedLaunch>> launches;
+};
+
+namespace {
+
+void Flatten(CUgraph_st& graph, CUgraphExec_st& executable) {
+  for (CUgraphNode_st& node : graph.nodes) {
+    if (node.child) {
+      Flatten(*node.child, executable);
+    } else {
+      executable.launches.emplace_back(&node, node.launch);
+    }
+  }
+}
+
+}  // namespace
+
+CUresult cuGraphCreate(CUgraph* out, unsigned /*flags*/) {
+  *out = new CUgraph_st();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  delete graph;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream /*stream*/, CUstreamCaptureMode /*mode*/) {
+  return cuGraphCreate(&Locked()->capture, 0);
+}
+
+CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status) {
+  *status = Locked()->capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                         : CU_STREAM_CAPTURE_STATUS_NONE;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream /*stream*/, CUgraph* graph) {
+  *graph = std::exchange(Locked()->capture, nullptr);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* launch) {
+  node->launch = cushadow::fake::Prepare(*launch);
+  node->given = *launch;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* launch) {
+  std::string& bank = node->launch.grid.parameter_bank;
+  node->bytes = bank.size() - cushadow::fake::kParameterBase;
+  node->extra = {CU_LAUNCH_PARAM_BUFFER_POINTER, &bank[cushadow::fake::kParameterBase],
+                 CU_LAUNCH_PARAM_BUFFER_SIZE, &node->bytes};
+  *launch = node->given;
+  launch->kernelParams = nullptr;
+  launch->extra = node->extra.data();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* /*after*/,
+                              size_t /*count*/, const CUDA_KERNEL_NODE_PARAMS* launch) {
+  *out = &graph->nodes.emplace_back();
+  return cuGraphKernelNodeSetParams(*out, launch);
+}
+
+CUresult cuGraphAddChildGraphNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* /*after*/,
+                                  size_t /*count*/, CUgraph child) {
+  *out = &graph->nodes.emplace_back(CUgraphNode_st{std::make_shared<CUgraph_st>(*child)});
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph* child) {
+  *child = node->child.get();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  *count = graph->nodes.size();
+  for (CUgraphNode_st& node : graph->nodes) {
+    if (nodes != nullptr) *nodes++ = &node;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
+  *type = node->child ? CU_GRAPH_NODE_TYPE_GRAPH : CU_GRAPH_NODE_TYPE_KERNEL;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiate(CUgraphExec* out, CUgraph graph, unsigned long long /*flags*/) {
+  *out = new CUgraphExec_st();
+  Flatten(*graph, **out);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph,
+                           CUgraphExecUpdateResultInfo* /*info*/) {
+  CUgraphExec_st fresh;
+  Flatten(*graph, fresh);
+  if (fresh.launches.size() != executable->launches.size())
+    return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+  for (size_t i = 0; i < fresh.launches.size(); ++i)
+    executable->launches[i].second = fresh.launches[i].second;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* launch) {
+  for (auto& [owner, queued] : executable->launches) {
+    if (owner != node) continue;
+    queued = cushadow::fake::Prepare(*launch);
+    return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream /*stream*/) {
+  const Locked state;
+  for (const auto& [node, launch] : executable->launches) state->queue.push_back(launch);
+  return state->fault;
+}
+
+CUresult cuStreamBatchMemOp(CUstream /*stream*/, unsigned count, CUstreamBatchMemOpParams* writes,
+                            unsigned /*flags*/) {
+  for (unsigned i = 0; i < count; ++i)
+    cuMemcpyHtoD(writes[i].writeValue.address, &writes[i].writeValue.value64, sizeof(uint64_t));
+  return CUDA_SUCCESS;
+}

@@ -1,0 +1,96 @@
+"""Usage: graphs.py NAME bug|fixed. A replay, marked CULPRIT, of a launch marked RECORDED."""
+
+import contextlib
+import ctypes
+import struct
+import sys
+
+from driver import Gpu, argument_list, array, call, make, read, write, zeros
+
+
+@contextlib.contextmanager
+def capturing(graph):
+    stream = make("cuStreamCreate", 1)
+    call("cuStreamBeginCapture_v2", stream, 0)
+    yield stream
+    call("cuStreamEndCapture", stream, ctypes.byref(graph))
+
+
+def node_of(gpu, kernel, *arguments):
+    pointers, keep = argument_list(arguments)
+    words = gpu.function(kernel), 1, 1, 1, 32, 1, 1, 0, ctypes.addressof(pointers), 0, 0, 0
+    launch = ctypes.create_string_buffer(struct.pack("Q7I4Q", *words))
+    launch.keep = pointers, keep
+    return launch
+
+
+def graph_of(launch):
+    graph = make("cuGraphCreate", 0)
+    return graph, make("cuGraphAddKernelNode_v2", graph, None, 0, launch)
+
+
+def overrun(gpu, bug):
+    out, graph = zeros(8), ctypes.c_uint64()
+    with capturing(graph) as stream:
+        gpu.launch("fill", 1, 32, out, 8 + bug, 1, stream=stream)  # RECORDED
+    executable = make("cuGraphInstantiateWithFlags", graph, 0)
+    call("cuGraphLaunch", executable, 0)  # CULPRIT
+    return read(out, 8)
+
+
+def freed_between_replays(gpu, bug):
+    out, spare, graph = zeros(8), zeros(8), ctypes.c_uint64()
+    with capturing(graph) as stream:
+        gpu.launch("fill", 1, 32, out, 8, 1, stream=stream)  # RECORDED
+    executable = make("cuGraphInstantiateWithFlags", graph, 0)
+    call("cuGraphDestroy", graph)
+    call("cuGraphLaunch", executable, 0)
+    call("cuMemFree_v2", out if bug else spare)
+    call("cuGraphLaunch", executable, 0)  # CULPRIT
+    return read(spare if bug else out, 8)
+
+
+def table_filled_after_capture(gpu, bug):
+    table, graph = array([0], "Q"), ctypes.c_uint64()
+    with capturing(graph) as stream:
+        gpu.launch("through_table", 1, 1, table, 3, stream=stream)  # RECORDED
+    executable = make("cuGraphInstantiateWithFlags", graph, 0)
+    for size in (4, 4 - bug):
+        row = array([9] * size)
+        write(table, [row], "Q")
+        call("cuGraphLaunch", executable, 0)  # CULPRIT
+    return read(row, size)
+
+
+def nested_and_freed(gpu, bug):
+    out, spare = zeros(8), zeros(8)
+    parent = make("cuGraphCreate", 0)
+    make("cuGraphAddChildGraphNode", parent, None, 0, graph_of(node_of(gpu, "fill", out, 8, 1))[0])
+    executable = make("cuGraphInstantiateWithFlags", parent, 0)  # RECORDED
+    call("cuMemFree_v2", out if bug else spare)
+    call("cuGraphLaunch", executable, 0)  # CULPRIT
+    return read(spare if bug else out, 8)
+
+
+def node_updated(gpu, bug):
+    graph, node = graph_of(node_of(gpu, "fill", zeros(32), 32, 1))
+    executable, out = make("cuGraphInstantiateWithFlags", graph, 0), zeros(8)
+    launch = node_of(gpu, "fill", out, 8 + bug, 2)
+    call("cuGraphExecKernelNodeSetParams_v2", executable, node, launch)  # RECORDED
+    call("cuGraphLaunch", executable, 0)  # CULPRIT
+    own = ctypes.create_string_buffer(128)
+    call("cuGraphKernelNodeGetParams_v2", node, own)
+    return read(out, 8), struct.unpack_from("Q", own)[0] == gpu.function("fill")
+
+
+def graph_updated(gpu, bug):
+    graph, _ = graph_of(node_of(gpu, "fill", zeros(32), 32, 1))
+    executable, out = make("cuGraphInstantiateWithFlags", graph, 0), zeros(8)
+    other, _ = graph_of(node_of(gpu, "fill", out, 8 + bug, 2))
+    call("cuGraphExecUpdate_v2", executable, other, ctypes.create_string_buffer(64))  # RECORDED
+    call("cuGraphLaunch", executable, 0)  # CULPRIT
+    return read(out, 8)
+
+
+if __name__ == "__main__":
+    print(globals()[sys.argv[1]](Gpu(), int(sys.argv[2] == "bug")))
