@@ -136,7 +136,7 @@ void Kernels::AddKernel(void* handle, void* module, const std::string& name) {
   }
   std::shared_ptr<Kernel>& kernel = owner->second->kernels[name];
   if (!kernel) kernel = std::make_shared<Kernel>(owner->second->module, name);
-  Bind(handle, {kernel, owner->second});
+  Bind(handle, {kernel, owner->second, owner->second->module->IsLibrary(module)});
 }
 
 void Kernels::AddKernelAlias(void* handle, void* kernel) {
@@ -144,7 +144,7 @@ void Kernels::AddKernelAlias(void* handle, void* kernel) {
   const std::lock_guard lock(mutex_);
   const auto known = kernels_.find(kernel);
   if (known != kernels_.end()) {
-    Bind(handle, Handle(known->second));  // A copy, since the table may move.
+    Bind(handle, {known->second.kernel, known->second.owner});
   } else {
     kernels_.erase(handle);
   }
@@ -154,6 +154,22 @@ std::shared_ptr<Kernel> Kernels::Find(void* handle) {
   const std::lock_guard lock(mutex_);
   const auto known = kernels_.find(handle);
   return known == kernels_.end() ? nullptr : known->second.kernel;
+}
+
+// A graph shows a library's kernel as a function of a module that the program never asked for.
+void Kernels::AddFunctionOfLibrary(void* handle, std::string_view name) {
+  std::vector<void*> namesakes;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [other, meaning] : kernels_) {
+      if (meaning.of_library && meaning.kernel->name() == name) namesakes.push_back(other);
+    }
+  }
+  for (void* kernel : namesakes) {
+    CUfunction function = nullptr;
+    CUSHADOW_DRIVER(cuKernelGetFunction)(&function, static_cast<CUkernel>(kernel));
+    if (function == handle) return AddKernelAlias(handle, kernel);
+  }
 }
 
 std::shared_ptr<Kernel> Kernels::Get(void* handle) {
@@ -166,6 +182,7 @@ std::shared_ptr<Kernel> Kernels::Get(void* handle) {
   if (CUSHADOW_DRIVER(cuFuncGetName)(&name, static_cast<CUfunction>(handle)) == CUDA_SUCCESS &&
       CUSHADOW_DRIVER(cuFuncGetModule)(&module, static_cast<CUfunction>(handle)) == CUDA_SUCCESS) {
     AddKernel(handle, module, name);
+    if (!Find(handle)) AddFunctionOfLibrary(handle, name);
   } else if (CUSHADOW_DRIVER(cuKernelGetName)(&name, static_cast<CUkernel>(handle)) ==
                  CUDA_SUCCESS &&
              CUSHADOW_DRIVER(cuKernelGetLibrary)(&library, static_cast<CUkernel>(handle)) ==

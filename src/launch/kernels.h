@@ -85,9 +85,11 @@ class Kernels {
   struct Handle {
     std::shared_ptr<Kernel> kernel;
     std::shared_ptr<Loaded> owner;
+    bool of_library = false;  // A CUkernel.
   };
 
   void Bind(void* handle, const Handle& meaning);
+  void AddFunctionOfLibrary(void* handle, std::string_view name);
   std::shared_ptr<Kernel> Find(void* handle);
 
   std::mutex mutex_;

@@ -23,6 +23,8 @@ class Module {
   // `borrowed` says that the program keeps the image for as long as the module.
   Module(void* handle, bool is_library, std::string_view image, bool borrowed);
 
+  bool IsLibrary(const void* handle) const { return is_library_ && handle == handle_; }
+
   // The cubin with the code that the driver runs for this kernel. PTX is compiled to get one.
   absl::StatusOr<std::shared_ptr<const sass::Cubin>> CubinOf(std::string_view kernel,
                                                              const Context& context);

@@ -54,6 +54,12 @@ class Planner {
     return std::ranges::count(roots, kind, [&](RootId root) { return layout_.roots[root].kind; });
   }
 
+  MapCheck ChooseMapCheck(bool in_parameters) const {
+    const bool has_frame = resources_.stack_pointer_is_spare || resources_.fixed_stack_offset;
+    if (!in_parameters && !kernel_.changes_tensor_maps && has_frame) return MapCheck::kRemember;
+    return kernel_.window_word ? MapCheck::kByHost : MapCheck::kNone;
+  }
+
   bool ReachesOnlyShared(const Lineage& lineage, const MemoryAccess& access) const {
     return access.generic && std::ranges::all_of(lineage.added, [&](RootId id) {
              return layout_.roots[id].kind != Root::Kind::kDriver ||
@@ -73,7 +79,11 @@ class Planner {
         const size_t through_driver = std::ranges::count_if(
             lineage.paths,
             [&](const RootSet& path) { return Count(path, Root::Kind::kDriver) != 0; });
-        if (through_driver == lineage.paths.size()) {
+        if (site.access.space == MemoryAccess::Space::kTile) {
+          site.map_check = ChooseMapCheck(through_driver == lineage.paths.size());
+          layout_.remembers_maps |= site.map_check == MapCheck::kRemember;
+          class_index = kNoClass;
+        } else if (through_driver == lineage.paths.size()) {
           if (!ReachesOnlyShared(lineage, site.access)) continue;
           site.access.space = MemoryAccess::Space::kShared;
           site.access.base_is_pair = site.access.generic = site.access.adds_two_halves = false;

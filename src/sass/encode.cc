@@ -240,14 +240,12 @@ Instruction LoadConstant(Width width, Reg dest, int offset, Reg index) {
       .Set(field::kDataType, static_cast<int>(width));
 }
 
-Instruction LoadFrame(Width width, Reg dest, int offset) {
-  return Memory(Op::kLdl, Form::kImmReg, width, kStackPointer, offset)
-      .Set(field::kDest, dest.index);
+Instruction LoadFrame(Width width, Reg dest, int offset, Reg base) {
+  return Memory(Op::kLdl, Form::kImmReg, width, base, offset).Set(field::kDest, dest.index);
 }
 
-Instruction StoreFrame(Width width, int offset, Reg source) {
-  return Memory(Op::kStl, Form::kRegReg, width, kStackPointer, offset)
-      .Set(field::kSourceB, source.index);
+Instruction StoreFrame(Width width, int offset, Reg source, Reg base) {
+  return Memory(Op::kStl, Form::kRegReg, width, base, offset).Set(field::kSourceB, source.index);
 }
 
 Instruction LoadGlobal(Width width, Scope scope, Reg dest, Reg address, int offset) {

@@ -72,8 +72,8 @@ Instruction UShiftAdd(UReg dest, UReg a, int bits, Imm b);
 Instruction ULoadConstantPair(UReg dest, int offset, UReg index = kURZ);
 
 Instruction LoadConstant(Width width, Reg dest, int offset, Reg index = kRZ);
-Instruction LoadFrame(Width width, Reg dest, int offset);
-Instruction StoreFrame(Width width, int offset, Reg source);
+Instruction LoadFrame(Width width, Reg dest, int offset, Reg base = kStackPointer);
+Instruction StoreFrame(Width width, int offset, Reg source, Reg base = kStackPointer);
 Instruction LoadGlobal(Width width, Scope scope, Reg dest, Reg address, int offset);
 Instruction StoreSystem(Width width, Reg address, int offset, Reg source);
 Instruction Atomic(AtomicOperation operation, Reg dest, Reg address, int offset, Reg source);

@@ -3,6 +3,7 @@
 #include <bit>
 #include <map>
 
+#include "sass/slow_frame.h"
 #include "sass/tensor_map.h"
 
 namespace cushadow::sass {
@@ -20,9 +21,19 @@ int FastPath::SlotOffset(uint32_t slot, bool upper) const {
                           (upper ? offsetof(abi::Bounds, high) : 0));
 }
 
+// From the top of the stack.
+int FastPath::FittingMaps() const {
+  return resources_.fixed_stack_offset.value_or(0) + frame::kFittingMaps;
+}
+
 void FastPath::EmitPrologue() {
   if (!resources_.sets_stack_pointer && !resources_.stack_pointer_is_spare)
     out_.Emit(LoadConstant(Width::k32, kStackPointer, kStackTopWord));
+  if (plan_.layout.remembers_maps) {
+    out_.Emit(LoadConstant(Width::k32, kStackPointer, kStackTopWord));
+    for (int at = 0; at < frame::kFittingMapBytes; at += 8)
+      out_.Emit(StoreFrame(Width::k64, FittingMaps() + at, kRZ));
+  }
   // Sorted, so that the same kernel always gives the same twin.
   for (const auto& [slot, pairs] : std::map(plan_.pinned_slots.begin(), plan_.pinned_slots.end())) {
     out_.Emit(ULoadConstantPair(pairs.first, SlotOffset(slot, false)));
@@ -111,7 +122,7 @@ void FastPath::EmitBranch(const Run& run, Assembler::Label missed) {
 }
 
 Reg FastPath::EmitAddress(const Run& run, const MemoryAccess& access) {
-  if (access.uniform_base == kURZ && access.base_is_pair) return access.base;
+  if (!access.IsSum()) return access.base;
   const Reg sum = run.sum_pair.value();
   const Pred carry = run.scratch.value();
   Emit(Add(sum, access.base, access.uniform_base, carry));
@@ -127,19 +138,25 @@ void FastPath::Accumulate(const Run& run, Pred guard, Instruction compare) {
   Emit(compare.Set(field::kPredIn, (first ? guard : run.miss).bits()), first ? kPT : guard);
 }
 
-void FastPath::EmitNarrow(const Run& run, const Term& term, const BoundsSource& source,
-                          Reg address) {
-  const Pred guard = term.access.guard;
-  const Reg distance = run.temporary.value();
+void FastPath::EmitNarrow(const Run& run, const Term& term, const BoundsSource& source) {
+  const MemoryAccess& access = term.access;
+  const Reg word = run.temporary.value();
+  const bool sums = access.IsSum();
+  if (sums) Emit(Add(word, access.base, access.uniform_base, run.scratch.value()));
   const Source lower = LoadBound(term, source, false);
-  Emit(RotateAdd(distance, address, std::countr_zero<unsigned>(term.alignment), lower));
-  const Instruction within = Setp(run.miss, Compare::kGt, distance, High(lower));
-  // The other compare fills the wait for the distance, unless its bound needs the same registers.
-  const bool shares = lower == Source(plan_.scratch_pair.value_or(kURZ));
-  if (shares) Accumulate(run, guard, within);
-  Accumulate(run, guard,
-             Setp(run.miss, Compare::kNe, address.high(), LoadBound(term, source, true)));
-  if (!shares) Accumulate(run, guard, within);
+  Emit(RotateAdd(word, sums ? word : access.base, std::countr_zero<unsigned>(term.alignment),
+                 lower));
+  const Instruction within = Setp(run.miss, Compare::kGt, word, High(lower));
+  // The other compare fills the wait for the rotation, unless it needs the same registers.
+  const bool shares = sums || lower == Source(plan_.scratch_pair.value_or(kURZ));
+  if (shares) Accumulate(run, access.guard, within);
+  if (sums)
+    Emit(AddCarry(word, access.base_is_pair ? access.base.high() : kRZ, access.uniform_base.high(),
+                  *run.scratch));
+  Accumulate(run, access.guard,
+             Setp(run.miss, Compare::kNe, sums ? word : access.base.high(),
+                  LoadBound(term, source, true)));
+  if (!shares) Accumulate(run, access.guard, within);
 }
 
 void FastPath::EmitWide(const Run& run, const Term& term, const BoundsSource& source, Reg address,
@@ -178,10 +195,19 @@ void FastPath::EmitShared(const Run& run, const Term& term) {
   EmitAlignmentTest(run, access.guard, address, mask << shift, (-offset & mask) << shift);
 }
 
-// Passes a tensor map in the parameters that the host has found to fit its allocation.
+// Passes a tensor map that is known to fit its allocation.
 void FastPath::EmitTile(const Run& run, const Term& term) {
   const Reg place = run.temporary.value();
   const UReg map = term.access.uniform_base;
+  if (plan_.sites[run.first_site].map_check == MapCheck::kRemember) {
+    Emit(Mov(place, map));
+    Emit(ShiftRight(place, place, frame::kFittingMapShift));
+    Emit(And(place, place, Imm{frame::kFittingMapMask}));
+    Emit(Add(place, place, LoadPair(kStackTopWord)));
+    Emit(LoadFrame(Width::k32, place, FittingMaps(), place));
+    Emit(Add(place, place, Imm{-1}));
+    return Accumulate(run, kPT, Setp(run.miss, Compare::kNe, place, map));
+  }
   const Source window = LoadPair(kernel_.window_word.value());
   Emit(Mov(place, map.high()));
   Accumulate(run, kPT, Setp(run.miss, Compare::kNe, place, High(window)));
@@ -199,11 +225,10 @@ void FastPath::EmitCompares(const Run& run, size_t tier, Assembler::Label missed
   for (const Term& term : run.terms) {
     if (term.access.space != MemoryAccess::Space::kGlobal) continue;
     condition_ = term.access.condition;
-    const Reg address = EmitAddress(run, term.access);
     if (run.narrow) {
-      EmitNarrow(run, term, term.tiers[tier], address);
+      EmitNarrow(run, term, term.tiers[tier]);
     } else {
-      EmitWide(run, term, term.tiers[tier], address, missed);
+      EmitWide(run, term, term.tiers[tier], EmitAddress(run, term.access), missed);
     }
   }
   ApplyCondition(run);

@@ -30,7 +30,7 @@ class FastPath {
   void EmitBranch(const Run& run, Assembler::Label missed);
   Reg EmitAddress(const Run& run, const MemoryAccess& access);
   void Accumulate(const Run& run, Pred guard, Instruction compare);
-  void EmitNarrow(const Run& run, const Term& term, const BoundsSource& source, Reg address);
+  void EmitNarrow(const Run& run, const Term& term, const BoundsSource& source);
   void EmitWide(const Run& run, const Term& term, const BoundsSource& source, Reg address,
                 Assembler::Label missed);
   Source LoadBound(const Term& term, const BoundsSource& source, bool upper);
@@ -38,6 +38,7 @@ class FastPath {
   void EmitShared(const Run& run, const Term& term);
   void EmitTile(const Run& run, const Term& term);
   void EmitAlignmentTest(const Run& run, Pred guard, Reg address, int mask, int set);
+  int FittingMaps() const;
   int SlotOffset(uint32_t slot, bool upper) const;
 
   const Kernel& kernel_;

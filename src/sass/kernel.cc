@@ -149,6 +149,8 @@ class Decoder {
           absl::StrCat("it has the unknown opcode 0x", absl::Hex(instruction.Get(field::kOpcode))));
     }
     if (opcode->Is(trait::kMulticast)) return Refuse("it uses multicast memory");
+    constexpr Field kPrefetches{82, 1};  // Otherwise it invalidates.
+    kernel_.changes_tensor_maps |= opcode->name == "UTMACCTL" && !instruction.Has(kPrefetches);
     kernel_.effects.push_back(EffectsOf(instruction));
     CUSHADOW_RETURN_IF_ERROR(ReadConstantUse(instruction, *opcode));
     CUSHADOW_RETURN_IF_ERROR(ReadControlFlow(index));

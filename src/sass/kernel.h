@@ -23,12 +23,20 @@ struct Parameter {
   uint32_t bytes = 0;
 };
 
+// How a tile's tensor map gets past the slow path.
+enum class MapCheck : uint8_t {
+  kNone,
+  kByHost,    // It is in the parameters, where the host has looked at it.
+  kRemember,  // It is in memory. Each thread remembers those that the slow path found to fit.
+};
+
 struct Site {
   Index index;
   MemoryAccess access;
   // How many of its first bytes must be inside the allocation. See docs/checks.md.
   int needed_bytes;
   std::optional<MemoryAccess> destination;  // Of a copy to shared memory.
+  MapCheck map_check = MapCheck::kNone;
 };
 
 // One kernel, decoded, with the functions in its section. Refers to the cubin it came from.
@@ -58,6 +66,7 @@ struct Kernel {
 
   bool calls_driver_functions = false;  // Such as printf, which return and use any register.
   bool reads_user_constants = false;
+  bool changes_tensor_maps = false;
   // The word of bank 0 by which it takes the address of a parameter, if it does.
   std::optional<int> window_word;
 };

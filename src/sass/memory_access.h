@@ -42,6 +42,7 @@ struct MemoryAccess {
   int rank = 0;
   bool gathers = false;  // The coordinates alone do not say which elements it touches.
 
+  bool IsSum() const { return uniform_base != kURZ || !base_is_pair; }
   bool ForWholeWarp() const { return space == Space::kBulk || space == Space::kTile; }
 
   // The registers and predicates that decide what it touches.

@@ -184,6 +184,7 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x1ae, "LDGSTS",       {0, 2, 0, 0}, kLate | kPredIn},
     {0x1af, "LDGDEPBAR",    {0, 0, 0, 0}, kOrdered},
     {0x1b0, "ARRIVES",      {0, 1, 0, 0}, kOrdered | kLate},
+    {0x1b1, "SYNCS",        {0, 1, 0, 0}, kOrdered | kLate},
     {0x1b2, "SYNCS",        {2, 0, 0, 0}, kOrdered | kLate | kUniform},
     {0x1b4, "UTMALDG",      {0, 0, 0, 0}, kOrdered | kUniform | kTma},
     {0x1b5, "UTMASTG",      {0, 0, 0, 0}, kOrdered | kUniform | kTma},

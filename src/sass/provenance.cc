@@ -106,8 +106,7 @@ Provenance TraceAddresses(const Kernel& kernel, const FlowGraph& graph) {
   Cells cells;
   Index next = 0;
   for (const Site& site : kernel.sites) {
-    if (site.access.space == MemoryAccess::Space::kShared ||
-        site.access.space == MemoryAccess::Space::kTile) {
+    if (site.access.space == MemoryAccess::Space::kShared) {
       provenance.class_of_site.push_back(kNoClass);
       continue;
     }

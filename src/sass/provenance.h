@@ -33,7 +33,7 @@ inline constexpr uint32_t kNoClass = UINT32_MAX;
 struct Provenance {
   std::vector<Root> roots;
   std::vector<Lineage> classes;         // Sites with equal lineage form a class.
-  std::vector<uint32_t> class_of_site;  // kNoClass for shared memory and tiles.
+  std::vector<uint32_t> class_of_site;  // kNoClass for shared memory.
 };
 
 Provenance TraceAddresses(const Kernel& kernel, const FlowGraph& graph);

@@ -40,7 +40,7 @@ class RunBuilder {
   Run Build(const Block& block, const RegisterSet& held) && {
     const Space space = first_.access.space;
     if (plan_.layout.variant.all_slow || space == Space::kBulk ||
-        (space == Space::kTile && !kernel_.window_word))
+        (space == Space::kTile && first_.map_check == MapCheck::kNone))
       return run_;
     ChooseWait();
     FindFreeRegisters(block, held);
@@ -81,7 +81,9 @@ class RunBuilder {
     const Site& site = plan_.sites[index];
     const uint32_t class_index = plan_.class_of_site[index];
     const bool global = site.access.space == Space::kGlobal;
-    if ((global && !SharesTiers(site.access, class_index)) || !Borrow(site)) return false;
+    if ((global && !SharesTiers(site.access, class_index)) ||
+        !Borrow(site, global && classes_[class_index].narrow))
+      return false;
     if (global) global_.emplace(class_index, site.access.condition);
     run_.narrow = global_ && classes_[global_->first].narrow && run_.temporary;
     AddTerm(site.access, class_index);
@@ -132,7 +134,7 @@ class RunBuilder {
   }
 
   // Picks the registers for a check that covers this access too, if there are enough.
-  bool Borrow(const Site& site) {
+  bool Borrow(const Site& site, bool narrow) {
     const MemoryAccess& access = site.access;
     const RegisterSet inputs = inputs_ | InputsOf(site);
     std::vector<Pred> predicates;
@@ -149,10 +151,12 @@ class RunBuilder {
       general.reset(Id(first));
       return first;
     };
-    const bool sums = run_.sum_pair || (access.space == Space::kGlobal &&
-                                        (access.uniform_base != kURZ || !access.base_is_pair));
-    const std::optional<Reg> sum_pair = sums ? FirstPair(general) : std::nullopt;
-    if (sums && !sum_pair) return false;
+    // Narrow checks add up the two words of an address one after the other, in the temporary.
+    const bool adds = access.space == Space::kGlobal && access.IsSum();
+    const bool sums = adds || sums_;
+    const bool needs_pair = run_.sum_pair || (adds && !narrow);
+    const std::optional<Reg> sum_pair = needs_pair ? FirstPair(general) : std::nullopt;
+    if (needs_pair && !sum_pair) return false;
     if (sum_pair) general.reset(Id(*sum_pair)).reset(Id(sum_pair->high()));
 
     const size_t needed = sums ? 2 : 1;  // The second is for the carry.
@@ -160,12 +164,13 @@ class RunBuilder {
     const bool saves = !free_[Id(predicates[needed - 1])];
     const std::optional<Reg> store = saves ? take() : std::nullopt;
     if (saves && !store) return false;
-    const std::optional<Reg> temporary = sums ? sum_pair : take();
+    const std::optional<Reg> temporary = needs_pair ? sum_pair : take();
     const bool needs_temporary =
         NeedsTemporary(access) || (site.destination && NeedsTemporary(*site.destination));
-    if (!temporary && (needs_temporary || run_.temporary)) return false;
+    if (!temporary && (needs_temporary || adds || run_.temporary)) return false;
 
     inputs_ = inputs;
+    sums_ = sums;
     run_.miss = predicates[0];
     run_.scratch.reset();
     if (predicates.size() > 1 && (saves || free_[Id(predicates[1])])) run_.scratch = predicates[1];
@@ -206,6 +211,7 @@ class RunBuilder {
   RegisterSet in_flight_;
   RegisterSet free_;
   RegisterSet inputs_;
+  bool sums_ = false;
   RegisterSet general_;  // May be overwritten.
   std::optional<std::pair<uint32_t, Pred>>
       global_;  // The last global access's class and condition.

@@ -20,6 +20,12 @@ inline constexpr int kBase = -88;
 inline constexpr int kGuard = -92;  // The predicate that a site borrows.
 inline constexpr int kBytes = 96;
 
+// Where a thread remembers tensor maps: one more than the lower word of each, by its next bits.
+inline constexpr int kFittingMapBytes = 64;
+inline constexpr int kFittingMaps = -kBytes - kFittingMapBytes;
+inline constexpr int kFittingMapShift = 4;
+inline constexpr int kFittingMapMask = kFittingMapBytes - 4;
+
 inline constexpr int kAllPredicates = 0x7f;
 
 }  // namespace cushadow::sass::frame

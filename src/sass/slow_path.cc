@@ -201,6 +201,26 @@ void SlowPath::EmitShared(const Site& site, uint32_t class_index, const RangesPl
   ReturnGuard(allowed);
 }
 
+// Asks about the whole tensor map, and remembers it if it fits. Then it goes on at `fits`.
+void SlowPath::JudgeWholeMap(const Site& site, Label fits) {
+  constexpr Pred kFits{0};
+  Site whole = site;
+  whole.access.gathers = true;
+  whole.access.zero_fill = true;  // That makes the routine quiet.
+  JudgeWarpCopy(whole, kNoClass, {});
+  out_.Emit(LoadFrame(k32, link_, frame::kRefused));
+  out_.Emit(FromUniform(kFits, kernel_.code[site.index].guard()));
+  out_.Emit(Setp(kFits, kEq, link_, kRZ, Combine::kAnd, kFits));
+  out_.Emit(Mov(link_, site.access.uniform_base));
+  out_.Emit(ShiftRight(address_, link_, frame::kFittingMapShift));
+  out_.Emit(And(address_, address_, Imm{frame::kFittingMapMask}));
+  out_.Emit(Add(address_, address_, kStackPointer));
+  out_.Emit(Add(link_, link_, Imm{1}));
+  out_.Emit(StoreFrame(k32, frame::kFittingMaps, link_, address_).If(kFits));
+  out_.Settle();
+  out_.Emit(BranchIfAny(kFits), fits);
+}
+
 void SlowPath::JudgeWarpCopy(const Site& site, uint32_t class_index, const RangesPlace& ranges) {
   const MemoryAccess& access = site.access;
   const std::array<Reg, 6>& pairs = resources_.slow_path_pairs;
@@ -210,7 +230,8 @@ void SlowPath::JudgeWarpCopy(const Site& site, uint32_t class_index, const Range
     out_.Emit(StoreFrame(k64, PairSlot(i), pairs[i]));
   out_.Emit(FromUniform(kTouches, kernel_.code[site.index].guard()));
   if (access.space == Space::kTile) {
-    EmitTileExtent(access, pairs, kTouches, Pred{1}, out_);
+    EmitTileExtent(access, kernel_.changes_tensor_maps ? Scope::kSystem : Scope::kCached, pairs,
+                   kTouches, Pred{1}, out_);
     out_.Emit(LoadFrame(k64, address_, frame::kBase));
   } else {
     out_.Emit(Mov(address_, access.uniform_base));
@@ -239,6 +260,8 @@ void SlowPath::EmitWarpCopy(const Site& site, uint32_t class_index, const Ranges
   const bool tile = access.space == Space::kTile;
   SaveCallPairs();
   const Pred refused = BorrowGuard(instruction);
+  const Label allowed = out_.NewLabel();
+  if (site.map_check == MapCheck::kRemember) JudgeWholeMap(site, allowed);
   JudgeWarpCopy(site, class_index, ranges);
   out_.Emit(LoadFrame(k32, link_, frame::kRefused));
   out_.Emit(Setp(refused, kNe, link_, kRZ));
@@ -246,6 +269,7 @@ void SlowPath::EmitWarpCopy(const Site& site, uint32_t class_index, const Ranges
   const Label harmless = out_.NewLabel();
   const Label done = out_.NewLabel();
   out_.Emit(BranchIfAny(refused), access.kind == MemoryAccess::Kind::kLoad ? harmless : done);
+  out_.Bind(allowed);
   out_.EmitAccess(instruction);
   if (access.kind == MemoryAccess::Kind::kLoad) {
     out_.Emit(Branch(), done);

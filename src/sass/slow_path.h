@@ -47,6 +47,7 @@ class SlowPath {
   void ReturnGuard(Pred guard);
   void JudgeShared(const Site& site, const MemoryAccess& access, Pred allowed);
   void EmitShared(const Site& site, uint32_t class_index, const RangesPlace& ranges);
+  void JudgeWholeMap(const Site& site, Assembler::Label fits);
   void JudgeWarpCopy(const Site& site, uint32_t class_index, const RangesPlace& ranges);
   void EmitWarpCopy(const Site& site, uint32_t class_index, const RangesPlace& ranges);
 

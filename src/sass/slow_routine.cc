@@ -42,7 +42,9 @@ class Routine {
     }
     IfAny(kSearching, [&] { SearchMap(); });
     out_.Emit(Logic(kBad, kA | kB, kUnproven, kMisaligned));
-    IfAny(kBad, [&] { Refuse(); });
+    out_.Emit(And(w_, descriptor_, Imm{abi::kTile | abi::kQuiet}));
+    out_.Emit(Setp(kTest, kNe, w_, Imm{abi::kTile | abi::kQuiet}, kAnd, kBad));
+    IfAny(kTest, [&] { Refuse(); });
     out_.Emit(Select(w_, kRZ, Imm{1}, !kBad));
     out_.Emit(StoreFrame(k32, frame::kRefused, w_));
 

@@ -1,6 +1,5 @@
 #include "sass/tile_extent.h"
 
-#include "sass/encode.h"
 #include "sass/slow_frame.h"
 #include "sass/tensor_map.h"
 
@@ -12,9 +11,10 @@ using enum Width;
 
 class ExtentWriter {
  public:
-  ExtentWriter(const MemoryAccess& access, const std::array<Reg, 6>& pairs, Pred touches, Pred test,
-               Assembler& out)
+  ExtentWriter(const MemoryAccess& access, Scope scope, const std::array<Reg, 6>& pairs,
+               Pred touches, Pred test, Assembler& out)
       : access_(access),
+        scope_(scope),
         touches_(touches),
         test_(test),
         out_(out),
@@ -47,7 +47,7 @@ class ExtentWriter {
 
  private:
   void Load(Width width, Reg dest, size_t member) {
-    out_.Emit(LoadGlobal(width, Scope::kSystem, dest, map_, static_cast<int>(member)).If(touches_));
+    out_.Emit(LoadGlobal(width, scope_, dest, map_, static_cast<int>(member)).If(touches_));
   }
 
   void LoadBits(Reg dest, size_t member, int first, int count) {
@@ -111,6 +111,7 @@ class ExtentWriter {
   }
 
   const MemoryAccess& access_;
+  const Scope scope_;
   const Pred touches_, test_;
   Assembler& out_;
   const Reg product_, first_, last_, low_, high_, x_, map_;
@@ -118,9 +119,9 @@ class ExtentWriter {
 
 }  // namespace
 
-void EmitTileExtent(const MemoryAccess& access, const std::array<Reg, 6>& pairs, Pred touches,
-                    Pred scratch, Assembler& out) {
-  ExtentWriter(access, pairs, touches, scratch, out).Emit();
+void EmitTileExtent(const MemoryAccess& access, Scope scope, const std::array<Reg, 6>& pairs,
+                    Pred touches, Pred scratch, Assembler& out) {
+  ExtentWriter(access, scope, pairs, touches, scratch, out).Emit();
 }
 
 }  // namespace cushadow::sass

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "sass/assembler.h"
+#include "sass/encode.h"
 #include "sass/memory_access.h"
 
 namespace cushadow::sass {
@@ -10,7 +11,7 @@ namespace cushadow::sass {
 // Emits code that finds what a TMA instruction touches, from its tensor map and coordinates. It
 // leaves the map's base and the first and last byte in the frame, and clears `touches` if the tile
 // lies outside the map. It overwrites `pairs` and `scratch`.
-void EmitTileExtent(const MemoryAccess& access, const std::array<Reg, 6>& pairs, Pred touches,
-                    Pred scratch, Assembler& out);
+void EmitTileExtent(const MemoryAccess& access, Scope scope, const std::array<Reg, 6>& pairs,
+                    Pred touches, Pred scratch, Assembler& out);
 
 }  // namespace cushadow::sass

@@ -114,6 +114,8 @@ inline constexpr uint32_t kZeroFill = 1 << 28;
 inline constexpr uint32_t kWrites = 1 << 29;
 inline constexpr uint32_t kShared = 1 << 30;
 inline constexpr uint32_t kTile = 1U << 31;
+// With kTile: asks only for the verdict, and nothing is posted.
+inline constexpr uint32_t kQuiet = kZeroFill;
 // With no needed bytes, the last byte's address is in the frame.
 inline constexpr uint32_t kNeededBytesMask = 31 << kNeededBytesShift;
 

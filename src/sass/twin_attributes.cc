@@ -95,8 +95,8 @@ std::vector<Attribute> TwinKernelAttributes(const Kernel& kernel, const TwinLayo
   return attributes;
 }
 
-std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, int registers,
-                                            SymbolMap symbols) {
+std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, const TwinLayout& layout,
+                                            int registers, SymbolMap symbols) {
   std::vector<Attribute> attributes;
   for (Attribute attribute : kernel.cubin->module_attributes()) {
     if (attribute.DescribesFunction() && attribute.words.size() >= 2) {
@@ -104,7 +104,9 @@ std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, int registers,
       if (attribute.words[0] == kernel.symbol) {
         if (attribute.id == kRegcount) value = registers;
         const bool stack = attribute.id == kFrameSize || attribute.id == kMinStackSize;
-        if (stack && value != UINT32_MAX) value += frame::kBytes;  // The maximum means unbounded.
+        if (stack && value != UINT32_MAX)
+          value += frame::kBytes + (layout.remembers_maps ? frame::kFittingMapBytes
+                                                          : 0);  // The maximum means unbounded.
       }
       attribute.words[0] = Mapped(symbols, attribute.words[0]);
       if (attribute.words[0] == 0) continue;

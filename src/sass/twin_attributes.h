@@ -18,6 +18,7 @@ std::vector<Attribute> TwinKernelAttributes(const Kernel& kernel, const TwinLayo
                                             std::span<const Index> positions, SymbolMap symbols);
 
 // The twin's .nv.info.
-std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, int registers, SymbolMap symbols);
+std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, const TwinLayout& layout,
+                                            int registers, SymbolMap symbols);
 
 }  // namespace cushadow::sass

@@ -44,7 +44,8 @@ class CubinWriter {
     for (Section& section : sections_) {
       const std::string_view name = old_[section.old_index].name;
       if (name == ".nv.info")
-        section.data = SerializeAttributes(TwinModuleAttributes(kernel_, registers, new_symbol_));
+        section.data =
+            SerializeAttributes(TwinModuleAttributes(kernel_, layout, registers, new_symbol_));
       if (name == ".nv.callgraph") section.data = CallGraph(section.data);
       if (IsRelocationTable(section.header)) CUSHADOW_RETURN_IF_ERROR(Relocate(section));
     }

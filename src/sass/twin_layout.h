@@ -79,6 +79,7 @@ struct TwinLayout {
   std::optional<uint32_t> mirror_offset;
   uint32_t total_bytes = 0;
   bool has_tiles = false;
+  bool remembers_maps = false;
   // How far the parameters lie from the address that the kernel finds them by.
   uint32_t window_offset = 0;
 

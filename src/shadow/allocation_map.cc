@@ -18,7 +18,7 @@ constexpr uint64_t kNearby = 64 << 20;
 template <class Records>
 auto FirstFrom(Records& records, uint64_t address) {
   auto position = records.upper_bound(address);
-  if (position != records.begin() && std::prev(position)->second.end() > address) --position;
+  if (position != records.begin() && std::prev(position)->second->end() > address) --position;
   return position;
 }
 
@@ -26,7 +26,7 @@ auto FirstFrom(Records& records, uint64_t address) {
 template <class Records>
 const Record* Preceding(const Records& records, uint64_t address) {
   const auto above = records.upper_bound(address);
-  return above == records.begin() ? nullptr : &std::prev(above)->second;
+  return above == records.begin() ? nullptr : std::prev(above)->second.get();
 }
 
 bool Covers(const Record& record, uint64_t address) {
@@ -68,7 +68,7 @@ std::optional<Range> AllocationMap::View::Nearest(uint64_t address) const {
     const Record* below = Preceding(*records, address);
     if (below != nullptr && below->end() == address) consider(*below, 0);
     const auto above = records->upper_bound(address);
-    if (above != records->end()) consider(above->second, above->first - address);
+    if (above != records->end()) consider(*above->second, above->first - address);
   }
   return nearest;
 }
@@ -76,8 +76,8 @@ std::optional<Range> AllocationMap::View::Nearest(uint64_t address) const {
 std::optional<Record> AllocationMap::View::Watch(uint64_t address, bool block) {
   for (Records* records : {&map_.tensors_, &map_.blocks_}) {
     const auto position = FirstFrom(*records, address);
-    if (position == records->end() || !position->second.Contains(address)) continue;
-    Record& record = position->second;
+    if (position == records->end() || !position->second->Contains(address)) continue;
+    Record& record = *position->second;
     if (record.tensor ? block : !record.legal()) continue;
     record.watched |= !(record.tensor && record.open);
     return record;
@@ -87,7 +87,7 @@ std::optional<Record> AllocationMap::View::Watch(uint64_t address, bool block) {
 
 void AllocationMap::View::OpenPrivatePool(uint64_t address) {
   const auto block = FirstFrom(map_.blocks_, address);
-  if (block != map_.blocks_.end() && block->second.Contains(address)) map_.Open(block->second);
+  if (block != map_.blocks_.end() && block->second->Contains(address)) map_.Open(*block->second);
 }
 
 Record AllocationMap::View::Departed(const Record& record) const {
@@ -137,13 +137,13 @@ std::optional<Record> AllocationMap::View::FreedBefore(uint64_t address, Epoch e
 Epoch AllocationMap::Now() { return View(*this).epoch(); }
 
 void AllocationMap::Insert(Records& records, const Record& record) {
-  records.emplace(record.begin, record);
+  records.emplace(record.begin, std::make_unique<Record>(record));
   if (record.legal()) legal_.Insert(record.begin, record.end());
 }
 
 AllocationMap::Records::iterator AllocationMap::Erase(Records& records,
                                                       Records::iterator position) {
-  if (position->second.legal()) legal_.Erase(position->first);
+  if (position->second->legal()) legal_.Erase(position->first);
   return records.erase(position);
 }
 
@@ -157,7 +157,7 @@ void AllocationMap::Remember(Record record, StackId freed_at) {
 
 AllocationMap::Records::iterator AllocationMap::Retire(Records& records, Records::iterator position,
                                                        StackId freed_at) {
-  Remember(position->second, freed_at);
+  Remember(*position->second, freed_at);
   return Erase(records, position);
 }
 
@@ -170,7 +170,7 @@ void AllocationMap::RetireTensors(Range range, StackId freed_at) {
 
 AllocationMap::Records::iterator AllocationMap::RetireBlock(Records::iterator block,
                                                             StackId freed_at) {
-  RetireTensors({block->first, block->second.end()}, freed_at);
+  RetireTensors({block->first, block->second->end()}, freed_at);
   return Retire(blocks_, block, freed_at);
 }
 
@@ -179,7 +179,7 @@ void AllocationMap::MergeMappings(Record& block) {
   for (const uint64_t edge : {block.begin - 1, block.end()}) {
     const auto position = FirstFrom(blocks_, edge);
     if (position == blocks_.end()) continue;
-    const Record other = position->second;
+    const Record other = *position->second;
     if (other.memory != Memory::kVirtual || !other.Contains(edge) || other.owner != block.owner) {
       continue;
     }
@@ -200,7 +200,7 @@ void AllocationMap::HideTensors(Record& block) {
   block.open = true;
   for (auto tensor = FirstFrom(tensors_, block.begin);
        tensor != tensors_.end() && tensor->first < block.end(); ++tensor) {
-    if (!std::exchange(tensor->second.open, true)) legal_.Erase(tensor->first);
+    if (!std::exchange(tensor->second->open, true)) legal_.Erase(tensor->first);
   }
 }
 
@@ -216,8 +216,8 @@ void AllocationMap::AddBlock(Record block) {
   block.born = ++epoch_;
   auto stale = FirstFrom(blocks_, block.begin);
   while (stale != blocks_.end() && stale->first < block.end()) {
-    if (block.of_graph && stale->second.of_graph) {  // Both are in use, at different times.
-      const uint64_t end = std::max(block.end(), stale->second.end());
+    if (block.of_graph && stale->second->of_graph) {  // Both are in use, at different times.
+      const uint64_t end = std::max(block.end(), stale->second->end());
       block.begin = std::min(block.begin, stale->first);
       block.bytes = end - block.begin;
     }
@@ -231,7 +231,7 @@ void AllocationMap::RemoveBlock(uint64_t begin, Epoch seen, StackId freed_at) {
   const std::lock_guard lock(mutex_);
   ++epoch_;
   const auto block = blocks_.find(begin);
-  if (block != blocks_.end() && block->second.born <= seen && !block->second.of_graph)
+  if (block != blocks_.end() && block->second->born <= seen && !block->second->of_graph)
     RetireBlock(block, freed_at);
 }
 
@@ -241,7 +241,7 @@ void AllocationMap::Unmap(Range range, Epoch seen, StackId freed_at) {
   for (uint64_t next = range.begin; next < range.end;) {
     const auto position = FirstFrom(blocks_, next);
     if (position == blocks_.end() || position->first >= range.end) break;
-    const Record whole = position->second;
+    const Record whole = *position->second;
     next = whole.end();
     if (whole.born > seen) continue;
     const auto part = [&](uint64_t begin, uint64_t end) {
@@ -263,7 +263,7 @@ void AllocationMap::RemoveOwnedBy(const void* owner, Epoch seen, StackId freed_a
   const std::lock_guard lock(mutex_);
   ++epoch_;
   for (auto block = blocks_.begin(); block != blocks_.end();) {
-    const bool gone = block->second.owner == owner && block->second.born <= seen;
+    const bool gone = block->second->owner == owner && block->second->born <= seen;
     block = gone ? RetireBlock(block, freed_at) : std::next(block);
   }
 }
@@ -272,7 +272,7 @@ void AllocationMap::AddTensor(Record tensor) {
   const std::lock_guard lock(mutex_);
   const auto position = FirstFrom(blocks_, tensor.begin);
   if (position == blocks_.end() || tensor.bytes == 0) return;
-  Record& block = position->second;
+  Record& block = *position->second;
   if (!block.Contains(tensor.begin) || tensor.end() > block.end()) return;
   tensor.born = ++epoch_;
   tensor.tensor = true;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -103,7 +104,7 @@ class AllocationMap {
   void RemoveTensor(uint64_t begin, report::StackId freed_at);
 
  private:
-  using Records = absl::btree_map<uint64_t, Record>;
+  using Records = absl::btree_map<uint64_t, std::unique_ptr<Record>>;  // Boxed, for a flat tree.
 
   void Insert(Records& records, const Record& record);
   Records::iterator Erase(Records& records, Records::iterator position);

@@ -34,6 +34,11 @@ uint32_t RangeTree::NewNode() {
     node = retired_.front().node;
     retired_.pop_front();
   }
+  // Nodes are used in turn, so each has long left the cache by then.
+  constexpr size_t kAhead = 4;
+  size_t soon = node + kAhead;
+  if (states_.size() == nodes_.size()) soon = retired_.size() > kAhead ? retired_[kAhead].node : 0;
+  for (size_t at = 0; soon < nodes_.size() && at < kFanout; at += 4) __builtin_prefetch(&nodes_[soon][at], 1);
   states_[node] = {.version = version_, .count = 0};
   nodes_[node].fill(kUnused);
   return node;

@@ -241,15 +241,19 @@ KERNEL bulk_store(int* out, int bytes) {
   WaitForStores();
 }
 
-// Uses the map in memory, if there is one.
+// Uses the map in memory, twice, if there is one.
 KERNEL tile_store(const __grid_constant__ TensorMap map, const TensorMap* other, int column,
                   int row) {
   __shared__ alignas(128) int tile[kTileWords];
   CountInto(tile);
-  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(
-                   other != nullptr ? other : &map),
-               "r"(column), "r"(row), "r"(SharedAddress(tile))
-               : "memory");
+  const auto store = [&](const TensorMap* by) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(by),
+        "r"(column), "r"(row), "r"(SharedAddress(tile))
+        : "memory");
+  };
+  if (other == nullptr) store(&map);
+  for (int times = 0; other != nullptr && times < 2; ++times) store(other);
   WaitForStores();
 }
 #endif

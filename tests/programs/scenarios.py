@@ -491,6 +491,8 @@ def tile_in_a_neighbour_by_a_map_in_memory(gpu, bug):
     out, other = sorted((zeros(128), zeros(128)))
     described = write(empty(128), tensor_map(out, 8, 1 << 30), "B")
     row = (other - out) // 32 * bug
+    fitting = write(empty(128), tensor_map(out, 8, 16), "B")
+    gpu.launch("tile_store", 1, 1, bytes(128), fitting, 0, 14)
     gpu.launch("tile_store", 1, 1, bytes(128), described, 0, row)  # CULPRIT
     return read(out, 128)
 
