@@ -83,8 +83,7 @@ Suspects SuspectsOfTile(const abi::Post& post, const LaunchRecord& launch) {
   Suspects suspects{.values = {post.base}, .offsets = {std::nullopt}, .certain = true};
   const sass::TwinLayout& layout = launch.twin->layout();
   constexpr uint32_t kSize = sizeof(sass::TensorMap);
-  for (uint32_t at = -layout.parameter_base % kSize; at + kSize <= layout.original_bytes;
-       at += kSize) {
+  for (uint32_t at = layout.FirstMapPlace(); at + kSize <= layout.original_bytes; at += kSize) {
     if (WordAt(launch.parameters, at) == post.base) suspects.offsets = {at};
   }
   return suspects;

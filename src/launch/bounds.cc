@@ -43,7 +43,7 @@ class Filler {
 
   Filled Fill(abi::LaunchHeader& header) {
     header.shared = {0, request_.shared_limit};
-    if (layout_.has_tiles) header.fitting_maps = FindFittingMaps();
+    if (layout_.fitting_maps_offset) MarkFittingMaps(*layout_.fitting_maps_offset);
     absl::InlinedVector<ClassRanges, 16> classes;
     Filled filled{.fastest = {.all_slow = layout_.variant.all_slow}};
     for (const sass::TwinLayout::Class& each : layout_.classes) {
@@ -149,21 +149,15 @@ class Filler {
   }
 
   // Any aligned place may hold one. What only looks like a tensor map is never used as one.
-  abi::FittingMaps FindFittingMaps() const {
-    constexpr uint32_t kSize = sizeof(sass::TensorMap);
-    abi::FittingMaps fitting{};
-    uint32_t first = 0;
-    for (uint32_t at = -layout_.parameter_base % kSize; at + kSize <= layout_.original_bytes;
-         at += kSize) {
-      sass::TensorMap map{};
-      std::memcpy(&map, &parameters_[at], kSize);
+  void MarkFittingMaps(uint32_t table) {
+    sass::TensorMap map{};
+    for (size_t at = layout_.FirstMapPlace(); at + sizeof map <= layout_.original_bytes;
+         at += sizeof map) {
+      std::memcpy(&map, &parameters_[at], sizeof map);
       const std::optional<Range> range = Find(map.base);
-      if (!range || map.base >= range->end || map.Extent() > range->end - map.base) continue;
-      if (fitting.mask == 0) first = at;
-      if ((at - first) / kSize < 32) fitting.mask |= 1U << (at - first) / kSize;
+      const bool fits = range && map.base < range->end && map.Extent() <= range->end - map.base;
+      parameters_[table + at / sizeof map] = std::byte{fits};
     }
-    fitting.minus_first = -std::rotr(layout_.window_offset + first, std::countr_zero(kSize));
-    return fitting;
   }
 
   void FillMirror(uint32_t table) {

@@ -164,7 +164,8 @@ void Assembler::Emit(Instruction instruction, std::optional<Label> target) {
   Delay(instruction, effects);
   if (Describe(instruction)->Is(trait::kLate)) {
     const bool load = effects.writes.any();
-    const int scoreboard = load ? kLoadScoreboard : kStoreScoreboard;
+    int scoreboard = instruction.Int(field::kWriteScoreboard);
+    if (scoreboard == kNoScoreboard) scoreboard = load ? kLoadScoreboard : kStoreScoreboard;
     instruction.Set(load ? field::kWriteScoreboard : field::kReadScoreboard, scoreboard)
         .Stall(kScoreboardDelay);
     late_reads_[scoreboard] |= effects.reads & ~(~RegisterSet() << kFirstPred);

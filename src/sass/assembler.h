@@ -28,8 +28,7 @@ class Assembler {
   // One of the original's instructions, which is trusted to follow its predecessors correctly.
   void Copy(Instruction instruction, const Effects& effects, std::optional<Label> target = {});
 
-  // One of ours. Those of variable latency use scoreboards 0 and 1, so the original's own must
-  // have been waited for.
+  // One of ours. Those of variable latency use scoreboards 0 and 1, unless they name another.
   void Emit(Instruction instruction, std::optional<Label> target = {});
 
   // An access of the original's on our registers, which keeps its scoreboards.

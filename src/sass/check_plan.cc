@@ -203,6 +203,11 @@ class Planner {
       plan_.ranges_of_class.push_back(
           {static_cast<int32_t>(layout_.parameter_base + *offset), kURZ, each.range_count});
     }
+    if (std::ranges::count(plan_.sites, MapCheck::kByHost, &Site::map_check) != 0) {
+      layout_.fitting_maps_offset = Reserve(layout_.MapPlaces());
+      if (!layout_.fitting_maps_offset)
+        return absl::UnimplementedError("its parameters leave no room for bounds");
+    }
     for (uint32_t i = 0; i < layout_.classes.size(); ++i) AddIndexedTiers(i);
     layout_.slots_offset = layout_.total_bytes;
     return absl::OkStatus();

@@ -23,7 +23,7 @@ Source High(const Source& source);
 
 enum class Compare : uint8_t { kLt = 1, kEq, kLe, kGt, kNe, kGe };
 enum class Combine : uint8_t { kAnd, kOr };
-enum class Width : uint8_t { k32 = 4, k64 = 5 };
+enum class Width : uint8_t { k8 = 0, k32 = 4, k64 = 5 };
 enum class Scope : uint8_t { kCached = 0, kSystem = 10 };
 enum class AtomicOperation : uint8_t { kAdd = 0, kExchange = 8 };
 

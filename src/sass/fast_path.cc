@@ -204,7 +204,8 @@ void FastPath::EmitTile(const Run& run, const Term& term) {
     Emit(ShiftRight(place, place, frame::kFittingMapShift));
     Emit(And(place, place, Imm{frame::kFittingMapMask}));
     Emit(Add(place, place, LoadPair(kStackTopWord)));
-    Emit(LoadFrame(Width::k32, place, FittingMaps(), place));
+    Emit(LoadFrame(Width::k32, place, FittingMaps(), place)
+             .Set(field::kWriteScoreboard, kQuietScoreboard));
     Emit(Add(place, place, Imm{-1}));
     return Accumulate(run, kPT, Setp(run.miss, Compare::kNe, place, map));
   }
@@ -213,11 +214,15 @@ void FastPath::EmitTile(const Run& run, const Term& term) {
   Accumulate(run, kPT, Setp(run.miss, Compare::kNe, place, High(window)));
   Emit(Mov(place, map));
   Emit(Subtract(place, place, window));
-  const Source fitting =
-      LoadPair(plan_.layout.HeaderWord(offsetof(abi::LaunchHeader, fitting_maps)));
-  Emit(RotateAdd(place, place, std::countr_zero(sizeof(TensorMap)), fitting));
-  Emit(ShiftRightBy(place, High(fitting), place));
-  EmitAlignmentTest(run, kPT, place, 1, 1);
+  const TwinLayout& layout = plan_.layout;
+  constexpr int kBits = std::countr_zero(sizeof(TensorMap));
+  Emit(RotateAdd(place, place, kBits,
+                 Imm{-std::rotr(layout.window_offset + layout.FirstMapPlace(), kBits)}));
+  Accumulate(run, kPT, Setp(run.miss, Compare::kGe, place, Imm{layout.MapPlaces()}));
+  Emit(And(place, place, Imm{layout.MapPlaces() - 1}));
+  const auto table = static_cast<int>(layout.parameter_base + layout.fitting_maps_offset.value());
+  Emit(LoadConstant(Width::k8, place, table, place).Set(field::kWriteScoreboard, kQuietScoreboard));
+  Accumulate(run, kPT, Setp(run.miss, Compare::kEq, place, kRZ));
 }
 
 void FastPath::EmitCompares(const Run& run, size_t tier, Assembler::Label missed) {

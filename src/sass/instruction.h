@@ -9,6 +9,7 @@ namespace cushadow::sass {
 
 inline constexpr int kInstructionBytes = 16;
 inline constexpr int kScoreboards = 6;
+inline constexpr int kQuietScoreboard = 5;  // The compiler takes this one last.
 inline constexpr int kNoScoreboard = 7;
 inline constexpr int kAllScoreboards = 0x3f;
 inline constexpr int kMaxStall = 15;

@@ -74,13 +74,12 @@ std::optional<int32_t> FixedStackOffset(const Kernel& kernel) {
 
 // The compiler never overwrites the stack pointer, so it does not say when a spill has read it.
 void GuardStackReads(Kernel& kernel) {
-  constexpr int kLeastUsed = kScoreboards - 1;
   for (Index i = 0; i < kernel.code.size(); ++i) {
     Instruction& instruction = kernel.code[i];
     const bool spill = instruction.op() == Op::kStl || instruction.op() == Op::kLdl;
     if (spill && (instruction.Int(field::kReadScoreboard) &
                   instruction.Int(field::kWriteScoreboard)) == kNoScoreboard) {
-      instruction.Set(field::kReadScoreboard, kLeastUsed)
+      instruction.Set(field::kReadScoreboard, kQuietScoreboard)
           .Stall(std::max(2, instruction.Int(field::kStall)));
     }
   }

@@ -82,12 +82,6 @@ struct Replay {
   uint64_t launch;
 };
 
-// Which of 32 consecutive places in the parameters hold a tensor map that fits its allocation.
-struct FittingMaps {
-  uint32_t minus_first;  // As in NarrowBounds.
-  uint32_t mask;
-};
-
 // A twin's extra parameter is a LaunchHeader followed by Bounds.
 struct LaunchHeader {
   uint64_t launch;
@@ -96,7 +90,7 @@ struct LaunchHeader {
   uint64_t map;
   MapSnapshot snapshot;
   uint64_t replay;  // If set, the address of the Replay whose snapshot applies.
-  FittingMaps fitting_maps;
+  uint64_t unused;
   Bounds shared;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "sass/kernel.h"
 #include "sass/memory_access.h"
 #include "sass/provenance.h"
+#include "sass/tensor_map.h"
 #include "sass/twin_abi.h"
 
 namespace cushadow::sass {
@@ -69,6 +71,13 @@ struct TwinLayout {
     return static_cast<int>(parameter_base + header_offset + member);
   }
 
+  // Tensor maps are aligned within the bank. The count is rounded up to a power of two.
+  uint32_t FirstMapPlace() const { return -parameter_base % sizeof(TensorMap); }
+  uint32_t MapPlaces() const {
+    return std::bit_ceil(
+        std::max<uint32_t>(sizeof(abi::Bounds), original_bytes / sizeof(TensorMap)));
+  }
+
   Variant variant;
   std::vector<Parameter> parameters;  // The original's.
   uint32_t parameter_base = 0;
@@ -78,6 +87,9 @@ struct TwinLayout {
   // If set, one abi::Bounds for each eight bytes of the original's parameters.
   std::optional<uint32_t> mirror_offset;
   uint32_t total_bytes = 0;
+  // If set, a byte for each place in the parameters that can hold a tensor map: 1 if it holds one
+  // that fits its allocation.
+  std::optional<uint32_t> fitting_maps_offset;
   bool has_tiles = false;
   bool remembers_maps = false;
   // How far the parameters lie from the address that the kernel finds them by.

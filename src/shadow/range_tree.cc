@@ -38,7 +38,8 @@ uint32_t RangeTree::NewNode() {
   constexpr size_t kAhead = 4;
   size_t soon = node + kAhead;
   if (states_.size() == nodes_.size()) soon = retired_.size() > kAhead ? retired_[kAhead].node : 0;
-  for (size_t at = 0; soon < nodes_.size() && at < kFanout; at += 4) __builtin_prefetch(&nodes_[soon][at], 1);
+  for (size_t at = 0; soon < nodes_.size() && at < kFanout; at += 4)
+    __builtin_prefetch(&nodes_[soon][at], 1);
   states_[node] = {.version = version_, .count = 0};
   nodes_[node].fill(kUnused);
   return node;
