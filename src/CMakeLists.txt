@@ -28,6 +28,6 @@ set_target_properties(cushadow_preload PROPERTIES OUTPUT_NAME cushadow LINK_DEPE
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(cushadow ${cli_sources})
 target_compile_definitions(cushadow PRIVATE CUSHADOW_VERSION="${PROJECT_VERSION}")
-target_link_libraries(cushadow PRIVATE cushadow_report)
+target_link_libraries(cushadow PRIVATE cushadow_launch)
 target_link_options(cushadow PRIVATE ${self_contained})
 set_target_properties(cushadow PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

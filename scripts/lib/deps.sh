@@ -110,6 +110,15 @@ need_test_tools() {
   need_wheels pytest==8.4.2 pytest-xdist==3.8.0 nvidia-cuda-nvdisasm==13.2.86
   NVDISASM=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13/bin/nvdisasm)
   export NVDISASM
+  # Real kernels for every architecture: those of an installed toolkit, or else NVIDIA's wheels.
+  need_cuda
+  local blas=("$cuda"/lib*/libcublasLt.so.13) dnn=("$cuda"/lib*/libcudnn_ops.so.9)
+  if [[ ! -f ${blas[0]} || ! -f ${dnn[0]} ]]; then
+    need_wheels nvidia-cublas==13.1.0.3 nvidia-cudnn-cu13==9.19.0.56
+    blas=("$venv"/lib/python3*/site-packages/nvidia/cu13/lib/libcublasLt.so.13)
+    dnn=("$venv"/lib/python3*/site-packages/nvidia/cudnn/lib/libcudnn_ops.so.9)
+  fi
+  export CUSHADOW_LIBRARIES=${blas[0]}:${dnn[0]}
 }
 
 have_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU '; }

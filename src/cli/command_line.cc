@@ -1,6 +1,8 @@
 #include "cli/command_line.h"
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
 
 namespace cushadow::cli {
@@ -36,6 +38,36 @@ absl::Status ParseRun(std::span<const std::string> words, CommandLine& parsed) {
   return absl::OkStatus();
 }
 
+absl::Status ParseInspect(std::span<const std::string> words, CommandLine& parsed) {
+  std::vector<std::string> files;
+  bool more_options = true;
+  for (size_t next = 0; next < words.size(); ++next) {
+    std::string_view word = words[next];
+    if (!more_options || !word.starts_with('-')) {
+      files.emplace_back(word);
+    } else if (word == "--") {
+      more_options = false;
+    } else if (IsHelp(word)) {
+      return absl::OkStatus();
+    } else if (word == "--json") {
+      parsed.inspect.json = true;
+    } else if (word == "--arch" || absl::ConsumePrefix(&word, "--arch=")) {
+      if (word == "--arch" && next + 1 < words.size()) word = words[++next];
+      if (word.ends_with('a') || word.ends_with('f')) word.remove_suffix(1);
+      if (!absl::ConsumePrefix(&word, "sm_") ||
+          !absl::SimpleAtoi(word, &parsed.inspect.architecture.emplace())) {
+        return absl::InvalidArgumentError("option 'arch' takes an architecture such as sm_90");
+      }
+    } else {
+      return absl::InvalidArgumentError(absl::StrCat("unknown option '", word, "'"));
+    }
+  }
+  if (files.size() != 1) return absl::InvalidArgumentError("inspect needs one file");
+  parsed.inspect.file = files.front();
+  parsed.action = CommandLine::Action::kInspect;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> arguments,
@@ -47,6 +79,8 @@ absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> argume
     parsed.action = CommandLine::Action::kVersion;
   } else if (first == "run") {
     CUSHADOW_RETURN_IF_ERROR(ParseRun(arguments.subspan(1), parsed));
+  } else if (first == "inspect") {
+    CUSHADOW_RETURN_IF_ERROR(ParseInspect(arguments.subspan(1), parsed));
   } else if (!IsHelp(first) && first != "help") {
     return absl::InvalidArgumentError(
         absl::StrCat("unknown ", first.starts_with('-') ? "option" : "command", " '", first, "'"));
@@ -60,8 +94,9 @@ std::string Usage() {
       "Usage:\n"
       "  cushadow run [OPTIONS] -- COMMAND...\n"
       "  CUSHADOW_OPTIONS=key=value:key=value LD_PRELOAD=libcushadow.so COMMAND...\n"
+      "  cushadow inspect [--json] [--arch=sm_NN] FILE   list the kernels that can be checked\n"
       "  cushadow --help | --version\n\n"
-      "Options:\n",
+      "Options of run:\n",
       Options::Help(),
       "\nExit status: 1 for a finding in any process; 2 for a usage error, or a successful run\n"
       "that never used CUDA; otherwise the command's own.\n");

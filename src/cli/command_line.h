@@ -6,15 +6,17 @@
 
 #include "absl/status/statusor.h"
 #include "base/options.h"
+#include "cli/inspect.h"
 
 namespace cushadow::cli {
 
 struct CommandLine {
-  enum class Action { kHelp, kVersion, kRun };
+  enum class Action { kHelp, kVersion, kRun, kInspect };
 
   Action action = Action::kHelp;
   Options options;
   std::vector<std::string> command;
+  InspectOptions inspect;
 };
 
 // `arguments` omits the program's name. Flags override `inherited`.

@@ -23,6 +23,10 @@ int Main(const std::vector<std::string>& arguments) {
     if (!status.ok()) return Fail(status.status().message());
     ExitLike(*status);
   }
+  if (parsed->action == CommandLine::Action::kInspect) {
+    const absl::Status status = Inspect(parsed->inspect, std::cout);
+    return status.ok() ? 0 : Fail(status.message());
+  }
   std::cout << (parsed->action == CommandLine::Action::kHelp ? Usage()
                                                              : "cushadow " CUSHADOW_VERSION "\n");
   return 0;

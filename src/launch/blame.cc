@@ -63,9 +63,13 @@ std::optional<report::Argument> ArgumentAt(const sass::TwinLayout& layout, uint3
   return std::nullopt;
 }
 
+uint32_t AlignmentMask(const abi::Post& post) {
+  return abi::kWidestMask >> (post.descriptor >> abi::kAlignmentShift & 7);
+}
+
 // What the post alone says about the access.
 report::Access AccessOf(const abi::Post& post, int device) {
-  const uint32_t mask = post.descriptor >> abi::kAlignmentMaskShift & 15;
+  const uint32_t mask = AlignmentMask(post);
   const uint32_t unread = (post.descriptor & abi::kZeroFill) != 0 ? post.address & mask : 0;
   const bool shared = (post.descriptor & abi::kShared) != 0;
   const bool whole_warp = (post.descriptor & abi::kNeededBytesMask) == 0;
@@ -105,6 +109,7 @@ report::Finding Blame(const abi::Post& post, int device,
         std::ranges::find(layout.sites, post.site, &sass::TwinLayout::SlowSite::return_offset);
     if (site != layout.sites.end()) {
       finding.access.instruction_offset = site->original_offset;
+      finding.access.source = {.file = site->source.file, .line = site->source.line};
       if (site->kind == sass::MemoryAccess::Kind::kAtomic)
         finding.access.operation = report::Operation::kAtomic;
       if ((post.descriptor & abi::kTile) != 0) suspects = SuspectsOfTile(post, *launch);
@@ -112,8 +117,7 @@ report::Finding Blame(const abi::Post& post, int device,
         suspects = SuspectsOf(post, *launch, layout.classes[site->class_index]);
     }
   }
-  const bool misaligned =
-      (finding.access.address & (post.descriptor >> abi::kAlignmentMaskShift & 15)) != 0;
+  const bool misaligned = (finding.access.address & AlignmentMask(post)) != 0;
   if ((post.descriptor & abi::kShared) != 0) {
     finding.kind = misaligned ? report::Kind::kMisaligned : report::Kind::kSharedOutOfBounds;
     finding.shared = launch ? launch->shared : report::SharedMemory();

@@ -41,6 +41,8 @@ Json ToJson(const Access& access, const std::optional<Argument>& argument) {
                {"block", access.block},
                {"thread", access.thread},
                {"instruction", Hex(access.instruction_offset)}};
+  if (access.source.line != 0)
+    json.update({{"file", access.source.file}, {"line", access.source.line}});
   if (argument) json["argument"] = argument->index;
   if (argument && argument->member_offset) json["argument_offset"] = *argument->member_offset;
   return json;

@@ -168,10 +168,13 @@ std::string StackText(const Stack& stack, bool full) {
 }
 
 std::string FindingText(const Finding& finding, int pid, bool full_stacks) {
-  std::string text = absl::StrFormat(
-      "==%d==ERROR: cushadow: %s\n  kernel %s, block (%s), thread (%s)\n  %s\n", pid,
-      Headline(finding), Shortened(finding.kernel), absl::StrJoin(finding.access.block, ","),
-      absl::StrJoin(finding.access.thread, ","), Whereabouts(finding));
+  const Frame& source = finding.access.source;
+  const std::string place = source.IsPython() ? absl::StrCat(" (", Location(source), ")") : "";
+  std::string text =
+      absl::StrFormat("==%d==ERROR: cushadow: %s\n  kernel %s, block (%s), thread (%s)\n  %s\n",
+                      pid, Headline(finding), Shortened(finding.kernel) + place,
+                      absl::StrJoin(finding.access.block, ","),
+                      absl::StrJoin(finding.access.thread, ","), Whereabouts(finding));
   if (finding.neighbour) {
     absl::StrAppend(&text, "  the address belongs to another ", Noun(*finding.neighbour));
     const Stack stack = Folded(ResolveStack(finding.neighbour->allocated_at));

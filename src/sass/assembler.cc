@@ -93,8 +93,9 @@ void Assembler::Delay(Instruction& instruction, const Effects& effects) {
     if ((instruction.Int(field::kWaitMask) >> i & 1) != 0) late_reads_[i] = late_writes_[i] = {};
   }
   int64_t ready = now_;
+  const int margin = family_ == Family::kSm90 ? 0 : 2;  // Only sm_90 has been tried.
   const auto after_write = [&](int id) {
-    ready = std::max(ready, writes_[id].cycle + Latency(id, instruction));
+    ready = std::max(ready, writes_[id].cycle + Latency(id, instruction) + margin);
   };
   ForEachId(effects.reads, after_write);
   // A faster pipeline must not overtake a slower one's write to the same register.
@@ -158,6 +159,14 @@ void Assembler::Copy(Instruction instruction, const Effects& effects, std::optio
 }
 
 void Assembler::Emit(Instruction instruction, std::optional<Label> target) {
+  if (family_ == Family::kSm80 && instruction.op() == Op::kBra &&
+      instruction.Has(field::kBranchIfAny)) {
+    const Label none = NewLabel();  // There a warp can only branch if all of its threads agree.
+    Emit(BranchIfAll(!instruction.guard()).Wait(instruction.Int(field::kWaitMask)), none);
+    Emit(Branch(), target);
+    return Bind(none);
+  }
+  instruction = ForFamily(instruction, family_);
   const Effects effects = EffectsOf(instruction);
   const bool jumps = instruction.HasDisplacement();
   if (jumps) instruction.Wait(TakeWaits());
@@ -200,11 +209,12 @@ std::vector<Instruction> Assembler::Finish() && {
     if (code_[at].op() == Op::kMov) {
       code_[at].Set(field::kImmediate, position * kInstructionBytes);
     } else {
-      code_[at].SetDisplacement((position - at - 1) * kInstructionBytes);
+      code_[at].In(family_).SetDisplacement((position - at - 1) * kInstructionBytes);
     }
   }
   // The instruction cache reads ahead, in lines of eight.
   code_.resize((code_.size() + 16 + 7) / 8 * 8, Nop());
+  for (Instruction& instruction : code_) instruction.Set(field::kFamily, 0);
   return std::move(code_);
 }
 

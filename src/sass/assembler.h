@@ -17,6 +17,8 @@ class Assembler {
  public:
   enum class Label : uint32_t {};
 
+  explicit Assembler(Family family) : family_(family) {}
+
   Label NewLabel();
   void Bind(Label label);
   Index PositionOf(Label label) const { return positions_[static_cast<size_t>(label)]; }
@@ -69,6 +71,7 @@ class Assembler {
   int TakeWaits();
   void DropReuse();
 
+  const Family family_;
   std::vector<Instruction> code_;
   std::vector<Index> positions_;
   std::vector<Fixup> fixups_;

@@ -186,7 +186,8 @@ class Planner {
     layout_.parameters = kernel_.parameters;
     layout_.parameter_base = kernel_.parameter_base;
     layout_.original_bytes = kernel_.parameter_bytes;
-    if (kernel_.window_word == kBankWindowWord) layout_.window_offset = kernel_.parameter_base;
+    if (kernel_.window_word == WordsOf(kernel_.family).bank_window)
+      layout_.window_offset = kernel_.parameter_base;
     layout_.header_offset = RoundUp(kernel_.parameter_bytes, 16);
     layout_.total_bytes = layout_.header_offset + sizeof(abi::LaunchHeader);
     for (TwinLayout::Class& each : layout_.classes) {
@@ -287,7 +288,7 @@ class Planner {
 }  // namespace
 
 int32_t UnindexedPointerOffset(const Instruction& load) {
-  const auto offset = static_cast<int32_t>(load.Signed(field::kConstantOffset));
+  const auto offset = static_cast<int32_t>(load.ConstantOffset());
   return DataBytes(load) == 8 ? offset : offset - 4;
 }
 

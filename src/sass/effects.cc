@@ -20,6 +20,7 @@ Widths WidthsOf(const Instruction& instruction, const Opcode& opcode) {
   const auto resize_data = [&](int registers) {
     for (int* width : {&widths.dest, &widths.b, &widths.c}) *width = *width != 0 ? registers : 0;
   };
+  if (IsWide(instruction)) return {2 * widths.dest, 2 * widths.a, 2 * widths.b, 0};
   const bool register_form = instruction.form() == Form::kRegReg;
   switch (instruction.op()) {
     case kSt:  // Its short form has a wide offset where the data would be.
@@ -35,6 +36,7 @@ Widths WidthsOf(const Instruction& instruction, const Opcode& opcode) {
     case kSts:
     case kUldc:
     case kUldcIndexed:
+    case kLdcu:
     case kAtom:
     case kAtomCas:
     case kAtoms:
@@ -79,9 +81,9 @@ Widths WidthsOf(const Instruction& instruction, const Opcode& opcode) {
 }
 
 Operand RegisterOperand(const Instruction& instruction, Field at, bool uniform) {
-  const int index = instruction.Int({at.first_bit, uniform ? field::kUDest.width : at.width});
-  if (index == (uniform ? kURZ.index : kRZ.index)) return {};
-  return {.kind = Operand::Kind::kRegister, .id = uniform ? Id(UReg{index}) : index};
+  const int id = uniform ? Id(instruction.Uniform(at)) : instruction.Int(at);
+  if (id == Id(kURZ) || id == Id(kRZ)) return {};
+  return {.kind = Operand::Kind::kRegister, .id = id};
 }
 
 void Add(RegisterSet& set, const Operand& operand, int width) {
@@ -129,6 +131,12 @@ void AddIrregular(const Instruction& instruction, const Opcode& opcode, Effects&
     case Op::kLdgsts:
       Add(effects.reads, RegisterOperand(instruction, field::kDest, false), 1);
       break;
+    case Op::kLdg256:
+      Add(effects.writes, RegisterOperand(instruction, field::kSourceC, false), 4);
+      break;
+    case Op::kStg256:
+      Add(effects.reads, RegisterOperand(instruction, field::kDest, false), 4);
+      break;
     case Op::kHmma:
     case Op::kImma:
       if (instruction.Has(kSparseMetadata)) {
@@ -159,9 +167,9 @@ std::array<Operand, 3> OperandsOf(const Instruction& instruction) {
   Operand first = RegisterOperand(instruction, field::kSourceA, uniform);
   Operand in_b = RegisterOperand(instruction, field::kSourceB, uniform || form >= Form::kURegReg);
   Operand in_c = RegisterOperand(instruction, field::kSourceC, uniform);
-  if (form == Form::kRegConst || form == Form::kConstReg) {
+  if (ReadsConstant(instruction)) {
     in_b = {.kind = Operand::Kind::kConstant,
-            .value = instruction.Signed(field::kConstantOffset),
+            .value = instruction.ConstantOffset(),
             .bank = instruction.Int(field::kConstantBank)};
   }
   first.negated = instruction.Has(field::kNegateA);
@@ -184,6 +192,10 @@ Effects EffectsOf(const Instruction& instruction) {
   const bool uniform_dest = opcode.Is(trait::kUniform | trait::kUniformDest);
   const bool uniform_predicate = opcode.Is(trait::kUniform) || opcode.name == "VOTEU";
   Add(effects.writes, RegisterOperand(instruction, field::kDest, uniform_dest), widths.dest);
+  if (instruction.op() == Op::kAtomsCas && instruction.form() == Form::kRegImm) {
+    effects.writes.reset();  // On Blackwell it can give only a predicate.
+    AddPredicate(effects.writes, instruction.Get(field::kPredOut), false);
+  }
   if (opcode.Is(trait::kPredOut)) {
     AddPredicate(effects.writes, instruction.Get(field::kPredOut), uniform_predicate);
   }

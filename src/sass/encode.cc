@@ -15,6 +15,7 @@ constexpr int kDeviceScope = 7;
 
 Instruction Make(Op op, Form form) {
   return Instruction()
+      .In(Family::kSm100)
       .Set(field::kOpcode, static_cast<int>(op))
       .Set(field::kForm, static_cast<int>(form))
       .If(kPT)
@@ -28,7 +29,7 @@ Instruction Make(Op op, const Source& b) {
   if (const auto* reg = std::get_if<Reg>(&b))
     return Make(op, Form::kRegReg).Set(field::kSourceB, reg->index);
   if (const auto* reg = std::get_if<UReg>(&b)) {
-    return Make(op, Form::kURegReg).Set(field::kUSourceB, reg->index).Set(field::kHasUReg, 1);
+    return Make(op, Form::kURegReg).SetUniform(field::kSourceB, *reg).Set(field::kHasUReg, 1);
   }
   if (const auto* word = std::get_if<Const>(&b)) {
     return Make(op, Form::kConstReg).SetSigned(field::kConstantOffset, word->offset);
@@ -50,8 +51,8 @@ Instruction NoCarry(Instruction instruction) {
   return instruction.Set(field::kPredOut, kPT.index).Set(field::kPredIn, (!kPT).bits());
 }
 
-Instruction Sum(Op op, Reg dest, Reg a, const Source& b, Reg zero) {
-  return NoCarry(Make(op, dest, a, b, zero))
+Instruction Sum(Op op, Reg dest, Reg a, const Source& b) {
+  return NoCarry(Make(op, dest, a, b, kRZ))
       .Set(field::kPredOut2, kPT.index)
       .Set(field::kPredIn2, (!kPT).bits());
 }
@@ -95,7 +96,7 @@ Instruction Select(Reg dest, Reg if_true, const Source& if_false, Pred condition
 }
 
 Instruction Add(Reg dest, Reg a, const Source& b, Pred carry_out) {
-  return Sum(Op::kIadd3, dest, a, b, kRZ).Set(field::kPredOut, carry_out.index);
+  return Sum(Op::kIadd3, dest, a, b).Set(field::kPredOut, carry_out.index);
 }
 
 Instruction AddCarry(Reg dest, Reg a, const Source& b, Pred carry_in) {
@@ -203,18 +204,20 @@ Instruction ReadSpecial(Reg dest, SpecialRegister source) {
 }
 
 Instruction UMov(UReg dest, Imm value) {
-  return Make(Op::kUmov, value).Set(field::kUDest, dest.index);
+  return Make(Op::kUmov, value).SetUniform(field::kDest, dest);
 }
 
 Instruction ToUniform(UReg dest, Reg source) {
   return Make(Op::kR2ur, Form::kRegReg)
-      .Set(field::kUDest, dest.index)
+      .SetUniform(field::kDest, dest)
       .Set(field::kSourceA, source.index)
       .Set(field::kPredOut, kPT.index);
 }
 
 Instruction UAdd(UReg dest, UReg a, Imm b, Pred carry) {
-  return Sum(Op::kUiadd3, Reg{dest.index}, Reg{a.index}, b, Reg{kURZ.index})
+  return Sum(Op::kUiadd3, kRZ, kRZ, b)
+      .SetUniform(field::kDest, dest)
+      .SetUniform(field::kSourceA, a)
       .Set(field::kHasUReg, 1)
       .Set(field::kPredOut, carry.index);
 }
@@ -224,15 +227,21 @@ Instruction UAddCarry(UReg dest, UReg a, Imm b, Pred carry) {
 }
 
 Instruction UShiftAdd(UReg dest, UReg a, int bits, Imm b) {
-  return NoCarry(Make(Op::kUlea, Reg{dest.index}, Reg{a.index}, b, Reg{kURZ.index}))
+  return NoCarry(Make(Op::kUlea, kRZ, kRZ, b, kRZ))
+      .SetUniform(field::kDest, dest)
+      .SetUniform(field::kSourceA, a)
       .Set(field::kHasUReg, 1)
       .Set(field::kLeaShift, bits);
 }
 
 Instruction ULoadConstantPair(UReg dest, int offset, UReg index) {
-  Instruction load = Make(index == kURZ ? Op::kUldc : Op::kUldcIndexed, Const{offset});
-  if (index != kURZ) load.Set(field::kUSourceA, index.index).Set(field::kHasUReg, 1);
-  return load.Set(field::kUDest, dest.index).Set(field::kDataType, static_cast<int>(Width::k64));
+  return Make(Op::kLdcu, Form::kRegConst)
+      .SetUniform(field::kDest, dest)
+      .SetUniform(field::kSourceA, index)
+      .SetSigned(field::kUniformConstantOffset, offset)
+      .Set(field::kHasUReg, 1)
+      .Set(field::kDataType, static_cast<int>(Width::k64))
+      .Set(field::kWriteScoreboard, kQuietScoreboard);
 }
 
 Instruction LoadConstant(Width width, Reg dest, int offset, Reg index) {
@@ -296,15 +305,42 @@ Instruction ErrorBarrier() { return Make(Op::kErrbar, Form::kImmReg).Stall(kMaxS
 
 Instruction Branch() { return Control(Op::kBra); }
 
-Instruction BranchIfAny(Pred condition) {
+Instruction BranchIfAll(Pred condition) {
   constexpr int kTogether = 1;
-  return Branch().If(condition).Set(field::kBranchMode, kTogether).Set(field::kBranchIfAny, 1);
+  return Branch().If(condition).Set(field::kBranchMode, kTogether);
+}
+
+Instruction BranchIfAny(Pred condition) {
+  return BranchIfAll(condition).Set(field::kBranchIfAny, 1);
 }
 
 Instruction Call() { return Control(Op::kCall).Set(kKeepCallDepth, 1); }
 
 Instruction Return(Reg offset) {
   return Control(Op::kRet).Set(kKeepCallDepth, 1).Set(field::kSourceA, offset.index);
+}
+
+Instruction ForFamily(Instruction built, Family family) {
+  Instruction instruction = Instruction(built).In(family);
+  if (IsBlackwell(family)) return instruction;
+  const Op op = built.op();
+  const auto narrow = [&](Field at) { instruction.Set(at, 0).SetUniform(at, built.Uniform(at)); };
+  if (op == Op::kLdcu) {
+    const bool indexed = built.Uniform(field::kSourceA) != kURZ;
+    instruction = Make(indexed ? Op::kUldcIndexed : Op::kUldc,
+                       Const{static_cast<int>(built.ConstantOffset())});
+    instruction.In(family).Set(field::kDataType, built.Get(field::kDataType)).If(built.guard());
+    if (indexed) narrow(field::kSourceA);
+    instruction.Set(field::kHasUReg, indexed ? 1 : 0).Wait(built.Int(field::kWaitMask));
+    narrow(field::kDest);
+  } else if (op == Op::kUiadd3 || op == Op::kUlea) {
+    for (const Field at : {field::kDest, field::kSourceA, field::kSourceC}) narrow(at);
+  } else if (built.Has(field::kHasUReg)) {
+    narrow(field::kSourceB);
+  } else if (op == Op::kR2ur && family == Family::kSm80) {
+    instruction.Set(field::kOpcode, static_cast<int>(Op::kR2urLate));
+  }
+  return instruction;
 }
 
 }  // namespace cushadow::sass

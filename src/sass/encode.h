@@ -84,9 +84,13 @@ Instruction ErrorBarrier();
 
 // Their displacements are left at zero.
 Instruction Branch();
-// Taken by all active threads together, if `condition` holds in any.
+// Taken by all active threads together, if `condition` holds in all, or in any.
+Instruction BranchIfAll(Pred condition);
 Instruction BranchIfAny(Pred condition);
 Instruction Call();
 Instruction Return(Reg offset);
+
+// The builders write for sm_100, which has the widest fields.
+Instruction ForFamily(Instruction built, Family family);
 
 }  // namespace cushadow::sass

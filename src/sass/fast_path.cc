@@ -28,9 +28,9 @@ int FastPath::FittingMaps() const {
 
 void FastPath::EmitPrologue() {
   if (!resources_.sets_stack_pointer && !resources_.stack_pointer_is_spare)
-    out_.Emit(LoadConstant(Width::k32, kStackPointer, kStackTopWord));
+    out_.Emit(LoadConstant(Width::k32, kStackPointer, WordsOf(kernel_.family).stack_top));
   if (plan_.layout.remembers_maps) {
-    out_.Emit(LoadConstant(Width::k32, kStackPointer, kStackTopWord));
+    out_.Emit(LoadConstant(Width::k32, kStackPointer, WordsOf(kernel_.family).stack_top));
     for (int at = 0; at < frame::kFittingMapBytes; at += 8)
       out_.Emit(StoreFrame(Width::k64, FittingMaps() + at, kRZ));
   }
@@ -52,9 +52,8 @@ void FastPath::EmitIndexCopy(Index index) {
   if (copy == plan_.index_copies.end()) return;
   const Instruction& load = kernel_.code[index];
   Instruction instruction =
-      load.op() == Op::kLdc
-          ? ToUniform(copy->second.index, Reg{load.Int(field::kSourceA)})
-          : UAdd(copy->second.index, UReg{load.Int(field::kUSourceA)}, Imm{0}, kPT);
+      load.op() == Op::kLdc ? ToUniform(copy->second.index, Reg{load.Int(field::kSourceA)})
+                            : UAdd(copy->second.index, load.Uniform(field::kSourceA), Imm{0}, kPT);
   out_.Emit(instruction.If(load.guard()).Wait(load.Int(field::kWaitMask)));
   out_.Settle();
 }
@@ -68,7 +67,7 @@ void FastPath::EmitRestore(const Run& run) {
   if (run.terms.empty() || (!run.predicate_store && !run.borrows_stack_pointer)) return;
   if (run.predicate_store) out_.Emit(RestorePredicates(*run.predicate_store, BorrowedMask(run)));
   if (run.borrows_stack_pointer) {
-    out_.Emit(Mov(kStackPointer, LoadPair(kStackTopWord)));
+    out_.Emit(Mov(kStackPointer, LoadStackTop()));
     out_.Emit(Add(kStackPointer, kStackPointer, Imm{resources_.fixed_stack_offset.value()}));
   }
   out_.Settle();
@@ -98,6 +97,12 @@ Source FastPath::LoadPair(int offset) {
   if (!plan_.scratch_pair) return Const{offset};
   out_.Emit(ULoadConstantPair(*plan_.scratch_pair, offset));
   return *plan_.scratch_pair;
+}
+
+Source FastPath::LoadStackTop() {
+  const int word = WordsOf(kernel_.family).stack_top;
+  const Source pair = LoadPair(word & ~7);
+  return word % 8 == 0 ? pair : High(pair);
 }
 
 // Of the bits in `mask`, exactly those in `set` must be set.
@@ -203,7 +208,7 @@ void FastPath::EmitTile(const Run& run, const Term& term) {
     Emit(Mov(place, map));
     Emit(ShiftRight(place, place, frame::kFittingMapShift));
     Emit(And(place, place, Imm{frame::kFittingMapMask}));
-    Emit(Add(place, place, LoadPair(kStackTopWord)));
+    Emit(Add(place, place, LoadStackTop()));
     Emit(LoadFrame(Width::k32, place, FittingMaps(), place)
              .Set(field::kWriteScoreboard, kQuietScoreboard));
     Emit(Add(place, place, Imm{-1}));

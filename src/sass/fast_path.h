@@ -35,6 +35,7 @@ class FastPath {
                 Assembler::Label missed);
   Source LoadBound(const Term& term, const BoundsSource& source, bool upper);
   Source LoadPair(int offset);
+  Source LoadStackTop();
   void EmitShared(const Run& run, const Term& term);
   void EmitTile(const Run& run, const Term& term);
   void EmitAlignmentTest(const Run& run, Pred guard, Reg address, int mask, int set);

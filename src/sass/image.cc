@@ -117,6 +117,24 @@ std::vector<ImageEntry> EntriesFor(std::string_view image, int architecture) {
   return entries;
 }
 
+std::vector<ImageEntry> EntriesWithin(std::string_view file) {
+  if (const auto header = Read<Elf64_Ehdr>(file);
+      file.starts_with(ELFMAG) && header.e_machine == EM_CUDA) {
+    return {{.architecture = ArchitectureOf(header), .payload = file}};
+  }
+  std::vector<ImageEntry> entries;
+  const std::string_view magic(reinterpret_cast<const char*>(&kFatbinMagic), sizeof kFatbinMagic);
+  for (size_t at = file.find(magic); at != std::string_view::npos; at = file.find(magic, at + 1)) {
+    const auto header = Read<FatbinHeader>(file, at);
+    if (header.header_bytes != sizeof header || !Fits(file, at + sizeof header, header.body_bytes))
+      continue;
+    std::ranges::copy(FatbinEntries(file.substr(at, sizeof header + header.body_bytes)),
+                      std::back_inserter(entries));
+    at += header.body_bytes;
+  }
+  return entries;
+}
+
 absl::StatusOr<std::string> Unpack(const ImageEntry& entry) {
   const std::string_view packed = entry.payload;
   if (entry.compression == ImageEntry::Compression::kNone) return std::string(packed);

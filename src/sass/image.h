@@ -29,6 +29,9 @@ struct ImageEntry {
 // Their payloads point into `image`.
 std::vector<ImageEntry> EntriesFor(std::string_view image, int architecture);
 
+// All entries of a cubin, of a fatbin, or of the fatbins in a library or program.
+std::vector<ImageEntry> EntriesWithin(std::string_view file);
+
 absl::StatusOr<std::string> Unpack(const ImageEntry& entry);
 
 }  // namespace cushadow::sass

@@ -1,9 +1,11 @@
-// One 128-bit SASS instruction, its fields and its registers, as on sm_90.
+// One 128-bit SASS instruction, its fields and its registers.
 #pragma once
 
 #include <bitset>
 #include <cstdint>
 #include <stdexcept>
+
+#include "sass/family.h"
 
 namespace cushadow::sass {
 
@@ -21,7 +23,7 @@ struct Reg {
 };
 struct UReg {
   int index;
-  constexpr UReg high() const { return {index == 63 ? index : index + 1}; }
+  constexpr UReg high() const { return {index == 95 ? index : index + 1}; }
   bool operator==(const UReg&) const = default;
 };
 struct Pred {
@@ -34,14 +36,14 @@ struct Pred {
 };
 inline constexpr Reg kRZ{255};
 inline constexpr Reg kStackPointer{1};
-inline constexpr UReg kURZ{63};
+inline constexpr UReg kURZ{95};  // Encoded as the largest value of its field.
 inline constexpr Pred kPT{7};
 
 // Registers of all files share one numbering, for the analyses.
 inline constexpr int kFirstUReg = 256;
-inline constexpr int kFirstPred = 320;
-inline constexpr int kFirstUPred = 328;
-inline constexpr int kRegisterIds = 336;
+inline constexpr int kFirstPred = 352;
+inline constexpr int kFirstUPred = 360;
+inline constexpr int kRegisterIds = 368;
 using RegisterSet = std::bitset<kRegisterIds>;
 constexpr int Id(Reg reg) { return reg.index; }
 constexpr int Id(UReg reg) { return kFirstUReg + reg.index; }
@@ -67,12 +69,9 @@ inline constexpr Field kDest{16, 8};
 inline constexpr Field kSourceA{24, 8};
 inline constexpr Field kSourceB{32, 8};
 inline constexpr Field kSourceC{64, 8};
-inline constexpr Field kUDest{16, 6};
-inline constexpr Field kUSourceA{24, 6};
-inline constexpr Field kUSourceB{32, 6};
-inline constexpr Field kUSourceC{64, 6};
 inline constexpr Field kImmediate{32, 32};
 inline constexpr Field kConstantOffset{38, 16};
+inline constexpr Field kUniformConstantOffset{37, 17};
 inline constexpr Field kConstantBank{54, 5};
 inline constexpr Field kNegateA{72, 1};
 inline constexpr Field kNegateB{63, 1};
@@ -134,6 +133,9 @@ inline constexpr Field kWriteScoreboard{110, 3};
 inline constexpr Field kReadScoreboard{113, 3};
 inline constexpr Field kWaitMask{116, 6};
 inline constexpr Field kReuse{122, 4};
+
+// Zero in real code. While we work on an instruction, it says how to read the other fields.
+inline constexpr Field kFamily{126, 2};
 }  // namespace field
 
 // The opcodes that some code refers to. opcodes.cc describes them all.
@@ -146,6 +148,8 @@ enum class Op : uint16_t {
   kSel = 0x007,
   kFsel = 0x008,
   kIsetp = 0x00c,
+  kImnmx = 0x017,
+  kHfma2 = 0x031,
   kIadd3 = 0x010,
   kLea = 0x011,
   kLop3 = 0x012,
@@ -154,7 +158,7 @@ enum class Op : uint16_t {
   kImad = 0x024,
   kImadWide = 0x025,
   kImadHi = 0x027,
-  kHfma2Mma = 0x035,
+  kIadd = 0x035,  // On sm_120. Before, it is another HFMA2.
   kViadd = 0x036,
   kImma = 0x037,
   kLdsm = 0x03b,
@@ -164,7 +168,9 @@ enum class Op : uint16_t {
   kVimnmx = 0x048,
   kUmov = 0x082,
   kUr2up = 0x084,
+  kUimnmx = 0x085,
   kUsel = 0x087,
+  kUisetp = 0x08c,
   kUiadd3 = 0x090,
   kUlea = 0x091,
   kUiadd3Wide = 0x097,
@@ -189,6 +195,8 @@ enum class Op : uint16_t {
   kLepc = 0x14e,
   kRet = 0x150,
   kBrxUniform = 0x158,
+  kLdg256 = 0x17e,
+  kStg256 = 0x17f,
   kLd = 0x180,
   kLdg = 0x181,
   kLdc = 0x182,
@@ -212,12 +220,14 @@ enum class Op : uint16_t {
   kAtomgCas = 0x1a9,
   kQspc = 0x1aa,
   kErrbar = 0x1ab,
+  kLdcu = 0x1ac,
   kLdgsts = 0x1ae,
   kTileLoad = 0x1b4,
   kTileStore = 0x1b5,
   kTileReduce = 0x1b6,
   kBulkCopy = 0x1ba,
   kBulkReduce = 0x1bb,
+  kR2urLate = 0x1c2,
   kS2ur = 0x1c3,
   kSetMaxReg = 0x1c8,
   kHgmma = 0x1f0,
@@ -249,12 +259,6 @@ enum class SpecialRegister : uint8_t {
   kZero = 0xff,
 };
 
-// Words that the driver keeps in constant bank 0, before the parameters.
-inline constexpr int kFirstDriverAddress = 0x18;  // Below are the block's and grid's dimensions.
-inline constexpr int kStackTopWord = 0x28;
-inline constexpr int kBankWindowWord = 0xc0;        // The generic address of this bank.
-inline constexpr int kParameterWindowWord = 0x198;  // The generic address of the parameters.
-inline constexpr int kDescriptorWord = 0x208;       // The default cache policy; not an address.
 inline constexpr int kUserConstantBank = 3;
 inline constexpr int kAddressBank = 4;  // Holds the addresses of variables and functions.
 
@@ -284,6 +288,23 @@ class Instruction {
     return Set(field, rest == 0 || rest == -1 ? value & Mask(field) : UINT64_MAX);
   }
 
+  constexpr Family family() const { return static_cast<Family>(Get(field::kFamily)); }
+  constexpr Instruction& In(Family family) { return Set(field::kFamily, static_cast<int>(family)); }
+
+  // A uniform register takes the first bits of a general one's field.
+  constexpr UReg Uniform(Field field) const {
+    field.width = IsBlackwell(family()) ? 8 : 6;
+    return Get(field) == Mask(field) || Int(field) > kURZ.index ? kURZ : UReg{Int(field)};
+  }
+  constexpr Instruction& SetUniform(Field field, UReg reg) {
+    field.width = IsBlackwell(family()) ? 8 : 6;
+    return Set(field, reg == kURZ ? Mask(field) : reg.index);
+  }
+
+  constexpr int64_t ConstantOffset() const {
+    return Signed(op() == Op::kLdcu ? field::kUniformConstantOffset : field::kConstantOffset);
+  }
+
   constexpr Op op() const { return static_cast<Op>(Get(field::kOpcode)); }
   constexpr Form form() const { return static_cast<Form>(Get(field::kForm)); }
   constexpr Pred guard() const { return Pred::FromBits(Get(field::kGuard)); }
@@ -302,17 +323,20 @@ class Instruction {
   // Whether it names a place in the code, and how many bytes after the next instruction.
   constexpr bool HasDisplacement() const {
     return op() == Op::kBra || op() == Op::kCall || op() == Op::kBssy || IsJumpTable() ||
-           op() == Op::kLepc || (op() == Op::kRet && !Has(field::kReturnAbsolute)) ||
-           (op() == Op::kWarpsync && Has(field::kCollective));
+           (op() == Op::kLepc && family() != Family::kSm80) ||
+           (op() == Op::kRet && !Has(field::kReturnAbsolute)) ||
+           (op() == Op::kWarpsync && Has(field::kCollective) && family() != Family::kSm80);
   }
   constexpr int64_t Displacement() const {
     if (op() == Op::kBssy) return Signed(field::kReconvergeWords) * 4;
     if (op() == Op::kLepc) return Signed(field::kPcOffsetBytes);
+    if (family() == Family::kSm80) return Signed(field::kBranchHigh) * 4;
     return (Signed(field::kBranchHigh) * 256 + Int(field::kBranchLow)) * 4;
   }
   constexpr Instruction& SetDisplacement(int64_t bytes) {
     if (op() == Op::kBssy) return SetSigned(field::kReconvergeWords, bytes / 4);
     if (op() == Op::kLepc) return SetSigned(field::kPcOffsetBytes, bytes);
+    if (family() == Family::kSm80) return SetSigned(field::kBranchHigh, bytes / 4);
     return Set(field::kBranchLow, bytes / 4 & 0xff).SetSigned(field::kBranchHigh, bytes / 4 >> 8);
   }
 

@@ -11,7 +11,6 @@
 namespace cushadow::sass {
 namespace {
 
-constexpr int kSupportedArchitecture = 90;
 constexpr size_t kMaxInstructions = 1 << 20;
 constexpr uint32_t kBankBytes = 1 << 16;
 
@@ -20,7 +19,8 @@ absl::Status Malformed() { return absl::InvalidArgumentError("its cubin is incon
 
 class Decoder {
  public:
-  explicit Decoder(const Cubin& cubin) : cubin_(cubin) { kernel_.cubin = &cubin; }
+  Decoder(const Cubin& cubin, Family family)
+      : cubin_(cubin), kernel_{.cubin = &cubin, .family = family} {}
 
   absl::StatusOr<Kernel> Decode(std::string_view name) && {
     CUSHADOW_RETURN_IF_ERROR(FindSections(name));
@@ -47,7 +47,7 @@ class Decoder {
     if (text.size() > kMaxInstructions * kInstructionBytes)
       return Refuse("its code exceeds 16 MiB");
     for (size_t at = 0; Fits(text, at, kInstructionBytes); at += kInstructionBytes) {
-      kernel_.code.push_back(Read<Instruction>(text, at));
+      kernel_.code.push_back(Read<Instruction>(text, at).In(kernel_.family));
     }
     for (const Attribute& attribute : cubin_.module_attributes()) {
       if (attribute.id == AttributeId::kRegcount && attribute.Word(0) == *symbol) {
@@ -152,7 +152,7 @@ class Decoder {
     constexpr Field kPrefetches{82, 1};  // Otherwise it invalidates.
     kernel_.changes_tensor_maps |= opcode->name == "UTMACCTL" && !instruction.Has(kPrefetches);
     kernel_.effects.push_back(EffectsOf(instruction));
-    CUSHADOW_RETURN_IF_ERROR(ReadConstantUse(instruction, *opcode));
+    CUSHADOW_RETURN_IF_ERROR(ReadConstantUse(instruction));
     CUSHADOW_RETURN_IF_ERROR(ReadControlFlow(index));
     CUSHADOW_ASSIGN_OR_RETURN(const std::optional<MemoryAccess> access,
                               DecodeGlobalAccess(instruction));
@@ -171,14 +171,13 @@ class Decoder {
     return absl::OkStatus();
   }
 
-  absl::Status ReadConstantUse(const Instruction& instruction, const Opcode& opcode) {
-    const bool operand = opcode.Is(trait::kArithmetic) && (instruction.form() == Form::kRegConst ||
-                                                           instruction.form() == Form::kConstReg);
-    if (!operand && opcode.name != "LDC" && opcode.name != "ULDC") return absl::OkStatus();
+  absl::Status ReadConstantUse(const Instruction& instruction) {
+    if (!ReadsConstant(instruction)) return absl::OkStatus();
     const int bank = instruction.Int(field::kConstantBank);
     kernel_.reads_user_constants |= bank == kUserConstantBank;
-    const auto offset = static_cast<int>(instruction.Signed(field::kConstantOffset));
-    if (bank == 0 && (offset == kParameterWindowWord || offset == kBankWindowWord))
+    const auto offset = static_cast<int>(instruction.ConstantOffset());
+    const DriverWords words = WordsOf(kernel_.family);
+    if (bank == 0 && (offset == words.parameter_window || offset == words.bank_window))
       kernel_.window_word = offset;
     const auto address = kernel_.bank_addresses.find(offset);
     if (bank == kAddressBank && address != kernel_.bank_addresses.end() &&
@@ -191,6 +190,13 @@ class Decoder {
   absl::Status ReadControlFlow(Index index) {
     const Instruction& instruction = kernel_.code[index];
     const Op op = instruction.op();
+    // There the return address is worked out as a distance from the LEPC, which must not change.
+    if (op == Op::kLepc && kernel_.family == Family::kSm80) measured_from_ = index;
+    if (op == Op::kCallAbsolute && !kernel_.sites.empty() &&
+        kernel_.sites.back().index > measured_from_) {
+      return Refuse("it has an access in the midst of a call");
+    }
+    if (op == Op::kCallAbsolute) measured_from_ = UINT32_MAX;
     if (op == Op::kCallAbsolute && !driver_calls_.contains(index)) {
       return Refuse("it calls a function outside the kernel");
     }
@@ -217,6 +223,7 @@ class Decoder {
   const Cubin& cubin_;
   Kernel kernel_;
   std::vector<Index> functions_;
+  Index measured_from_ = UINT32_MAX;
   absl::flat_hash_set<Index> driver_calls_;
   absl::flat_hash_map<Index, uint32_t> used_bytes_;  // Of loads that the compiler widened.
 };
@@ -224,12 +231,11 @@ class Decoder {
 }  // namespace
 
 absl::StatusOr<Kernel> DecodeKernel(const Cubin& cubin, std::string_view name) {
-  if (const int architecture = ArchitectureOf(cubin.header());
-      architecture != kSupportedArchitecture) {
-    return Refuse(
-        absl::StrCat("its code is for sm_", architecture, "; only sm_90 can be rewritten"));
-  }
-  return Decoder(cubin).Decode(name);
+  const int architecture = ArchitectureOf(cubin.header());
+  const std::optional<Family> family = FamilyOf(architecture);
+  if (!family)
+    return Refuse(absl::StrCat("its code is for sm_", architecture, ", which cannot be rewritten"));
+  return Decoder(cubin, *family).Decode(name);
 }
 
 bool UsesDeviceHeap(const Cubin& cubin, std::string_view name) {

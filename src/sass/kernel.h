@@ -42,6 +42,7 @@ struct Site {
 // One kernel, decoded, with the functions in its section. Refers to the cubin it came from.
 struct Kernel {
   const Cubin* cubin = nullptr;
+  Family family = Family::kSm90;
   uint32_t symbol = 0;
   uint32_t text_section = 0;
   uint32_t info_section = 0;

@@ -13,42 +13,59 @@ struct Layout {
   Field offset;
   bool has_uniform;  // Whether the next three apply.
   Field uniform, is_pair, uniform_is_descriptor;
+  int offset_unit = 1;
 };
 
 std::optional<Layout> LayoutOf(const Instruction& instruction) {
   using enum Op;
-  using Kind = MemoryAccess::Kind;
-  constexpr Field kLowPairBit{70, 1};
-  constexpr Field kHighPairBit{90, 1};
-  constexpr Field kAtomicDescriptorBit{71, 1};
-  constexpr Field kDescriptorBit{76, 1};
+  using enum MemoryAccess::Kind;
+  using field::kSourceB, field::kSourceC;
+  const auto bit = [](int at) { return Field{at, 1}; };
+  const Op op = instruction.op();
+  const bool blackwell = IsBlackwell(instruction.family());
   const bool uniform = instruction.Has(field::kHasUReg);
-  const bool wide_offset = !uniform && (instruction.op() == kLd || instruction.op() == kSt);
-  const Field offset = wide_offset ? field::kImmediate : field::kAddressOffset;
-  switch (instruction.op()) {
+  const Field offset =
+      !uniform && (op == kLd || op == kSt) ? field::kImmediate : field::kAddressOffset;
+  switch (op) {
     case kLd:
-    case kLdg:
-      return Layout{Kind::kLoad, offset, uniform, field::kUSourceB, kHighPairBit, kDescriptorBit};
+    case kLdg: return Layout{kLoad, offset, uniform, kSourceB, bit(90), bit(76)};
     case kSt:
-    case kStg:
-      return Layout{Kind::kStore, offset, uniform, field::kUSourceC, kHighPairBit, kDescriptorBit};
+    case kStg: return Layout{kStore, offset, uniform, kSourceC, bit(90), bit(76)};
+    case kLdg256: return Layout{kLoad, {40, 17}, uniform, kSourceB, bit(75), bit(76), 32};
+    case kStg256: return Layout{kStore, {40, 19}, uniform, kSourceC, bit(75), bit(76), 32};
     case kRedg:
-    case kRedgFloat:
-      return Layout{Kind::kAtomic,    offset,       uniform,
-                    field::kUSourceC, kHighPairBit, kAtomicDescriptorBit};
+    case kRedgFloat:  // On Blackwell, their uniform register is always a descriptor.
+      return Layout{kAtomic, offset, uniform, kSourceC, bit(90), bit(blackwell ? 91 : 71)};
     case kAtom:
     case kAtomg:
     case kAtomFloat:
     case kAtomgFloat:
     case kAtomCas:
     case kAtomgCas:
-      return Layout{Kind::kAtomic,    offset,      uniform,
-                    field::kUSourceC, kLowPairBit, kAtomicDescriptorBit};
+      if (!blackwell || !uniform)
+        return Layout{kAtomic, offset, uniform, kSourceC, bit(70), bit(71)};
+      return Layout{kAtomic,  {40, 23}, uniform,
+                    kSourceC, bit(63),  bit(op == kAtomFloat || op == kAtomgFloat ? 90 : 76)};
     case kLdgsts:  // In the other form, the uniform register belongs to the shared address.
-      return Layout{Kind::kLoad,      field::kCopyOffset, instruction.form() == Form::kRegUReg,
-                    field::kUSourceC, kLowPairBit,        kDescriptorBit};
+      return Layout{kLoad,    field::kCopyOffset,       instruction.form() == Form::kRegUReg,
+                    kSourceC, bit(blackwell ? 83 : 70), bit(76)};
     default: return std::nullopt;
   }
+}
+
+bool AddsTwoHalves(const Instruction& instruction) {
+  using enum Op;
+  const Op op = instruction.op();
+  if (instruction.family() == Family::kSm80) {
+    constexpr int kTwoHalves = 4;
+    return (op == kAtom || op == kAtomg || op == kRedg) &&
+           instruction.Int(field::kDataType) == kTwoHalves &&
+           !instruction.Has(field::kAtomicOperation);
+  }
+  constexpr int kSingle = 9;  // The other types of four bytes are pairs.
+  return (op == kAtomFloat || op == kAtomgFloat || op == kRedgFloat) &&
+         DataBytes(instruction) == 4 && instruction.Int(field::kFloatDataType) < kSingle &&
+         !instruction.Has(field::kFloatOperation);
 }
 
 absl::StatusOr<std::optional<MemoryAccess>> DecodeWarpCopy(const Instruction& instruction) {
@@ -59,8 +76,8 @@ absl::StatusOr<std::optional<MemoryAccess>> DecodeWarpCopy(const Instruction& in
   constexpr Field kRankLessOne{79, 3};
   constexpr Field kTileMode{82, 2};
   const Op op = instruction.op();
-  const UReg source{instruction.Int(field::kUSourceA)};
-  const UReg target{instruction.Int(field::kUSourceB)};
+  const UReg source = instruction.Uniform(field::kSourceA);
+  const UReg target = instruction.Uniform(field::kSourceB);
   MemoryAccess access{.kind = op == kTileReduce || op == kBulkReduce ? Kind::kAtomic : Kind::kStore,
                       .bytes = 16};
   if (op == kBulkCopy || op == kBulkReduce) {
@@ -71,7 +88,7 @@ absl::StatusOr<std::optional<MemoryAccess>> DecodeWarpCopy(const Instruction& in
     access.space = MemoryAccess::Space::kBulk;
     if (instruction.Has(kToShared)) access.kind = Kind::kLoad;
     access.uniform_base = access.kind == Kind::kLoad ? source : target;
-    access.extent = UReg{instruction.Int(field::kUSourceC)};
+    access.extent = instruction.Uniform(field::kSourceC);
     return access;
   }
   access.space = MemoryAccess::Space::kTile;
@@ -106,28 +123,25 @@ absl::StatusOr<std::optional<MemoryAccess>> DecodeGlobalAccess(const Instruction
       .kind = layout->kind,
       .bytes = DataBytes(instruction),
       .base = Reg{instruction.Int(field::kSourceA)},
-      .offset = static_cast<int32_t>(instruction.Signed(layout->offset)),
+      .offset = static_cast<int32_t>(instruction.Signed(layout->offset) * layout->offset_unit),
       .guard = instruction.guard(),
       .condition = op == kLdgsts ? Pred::FromBits(instruction.Get(field::kPredIn)) : kPT,
       .generic = name == "LD" || name == "ST" || name == "ATOM",
       .zero_fill = op == kLdgsts && instruction.Has(field::kZeroFill),
       .strong = instruction.Int(field::kMemoryOrder) >= kFirstStrongOrder,
-      .compare_and_swap = op == kAtomCas || op == kAtomgCas};
-  if (op == kAtomFloat || op == kAtomgFloat || op == kRedgFloat) {
-    constexpr int kSingle = 9;  // The other types of four bytes are pairs.
-    access.adds_two_halves = access.bytes == 4 &&
-                             instruction.Int(field::kFloatDataType) < kSingle &&
-                             !instruction.Has(field::kFloatOperation);
-  }
+      .compare_and_swap = op == kAtomCas || op == kAtomgCas,
+      .adds_two_halves = AddsTwoHalves(instruction)};
   if (access.guard == !kPT || access.condition == !kPT) return std::nullopt;
   if (access.guard == kPT) std::swap(access.guard, access.condition);
   if (layout->has_uniform && !instruction.Has(layout->uniform_is_descriptor)) {
-    access.uniform_base = UReg{instruction.Int(layout->uniform)};
+    access.uniform_base = instruction.Uniform(layout->uniform);
     access.base_is_pair = instruction.Has(layout->is_pair);
   }
   const bool usual = op == kLdgsts ? layout->has_uniform || instruction.Has(layout->is_pair)
-                                   : instruction.Has(field::kAddressIs64);
-  const bool conditional_load = (op == kLd || op == kLdg) && instruction.Has(field::kLoadCondition);
+                                   : access.bytes == 32 || instruction.Has(field::kAddressIs64);
+  const bool conditional_load =
+      ((op == kLd || op == kLdg) && instruction.Has(field::kLoadCondition)) ||
+      (op == kLdg256 && instruction.Has(field::kPredIn));
   if (!usual || conditional_load || access.bytes == 0) {
     return absl::UnimplementedError(absl::StrCat("it has an unknown form of ", name));
   }
@@ -153,7 +167,7 @@ std::optional<MemoryAccess> DecodeSharedAccess(const Instruction& instruction) {
                           copies ? field::kCopySharedOffset : field::kAddressOffset)),
                       .guard = instruction.guard()};
   if (instruction.Has(field::kHasUReg) && !(copies && instruction.form() == Form::kRegUReg)) {
-    access.uniform_base = UReg{instruction.Int(loads ? field::kUSourceB : field::kUSourceC)};
+    access.uniform_base = instruction.Uniform(loads ? field::kSourceB : field::kSourceC);
   }
   if (op == kLdsm || op == kStsm) {
     access.bytes = 16;
@@ -170,7 +184,7 @@ Instruction WithAddress(Instruction access, Reg address) {
   const Layout layout = LayoutOf(access).value();
   access.Set(field::kSourceA, address.index).Set(layout.offset, 0);
   if (layout.has_uniform && !access.Has(layout.uniform_is_descriptor)) {
-    access.Set(layout.uniform, kURZ.index).Set(layout.is_pair, 1);
+    access.SetUniform(layout.uniform, kURZ).Set(layout.is_pair, 1);
   }
   return access;
 }

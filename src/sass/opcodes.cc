@@ -36,6 +36,8 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x014, "VABSDIFF",     {1, 1, 1, 1}, kFloat | kPredOut},
     {0x015, "VABSDIFF4",    {1, 1, 1, 1}, kFloat | kPredOut},
     {0x016, "PRMT",         {1, 1, 1, 1}, kInt},
+    {0x017, "IMNMX",        {1, 1, 1, 0}, kInt | kPredIn},
+    {0x017, "IMNMX",        {1, 1, 1, 0}, kInt | kCompare | kPredIn2 | kOnlySm120},
     {0x019, "SHF",          {1, 1, 1, 1}, kInt},
     {0x01a, "SGXT",         {1, 1, 1, 0}, kInt},
     {0x01b, "BMSK",         {1, 1, 1, 0}, kInt},
@@ -61,6 +63,7 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x033, "HSET2",        {1, 1, 1, 0}, kFloat | kPredIn},
     {0x034, "HSETP2",       {0, 1, 1, 0}, kFloat | kCompare},
     {0x035, "HFMA2",        {1, 1, 1, 1}, kFloat},
+    {0x035, "IADD",         {1, 1, 1, 0}, kFloat | kCarry | kOnlySm120},
     {0x036, "VIADD",        {1, 1, 1, 0}, kInt},
     {0x037, "IMMA",         {4, 4, 4, 4}, kMatrix | kVagueWidth},
     {0x038, "I2I",          {1, 0, 1, 0}, kFloat},
@@ -78,9 +81,31 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x046, "VIADDMNMX",    {1, 1, 1, 1}, kInt | kPredIn},
     {0x047, "VHMNMX",       {1, 1, 1, 1}, kFloat | kPredIn},
     {0x048, "VIMNMX",       {1, 1, 1, 0}, kInt | kCompare},
+    {0x049, "FFMA2",        {2, 2, 2, 2}, kFloat},
+    {0x04a, "FMUL2",        {2, 2, 2, 0}, kFloat},
+    {0x04a, "UVIMNMX",      {1, 1, 1, 0}, kUInt | kPredIn | kOnlySm120},
+    {0x04b, "FADD2",        {2, 2, 2, 2}, kFloat},
+    {0x04c, "UVIRTCOUNT",   {0, 0, 0, 0}, kOrdered | kUniform},
+    {0x04d, "UIABS",        {1, 0, 1, 0}, kUInt},
+    {0x04e, "UI2I",         {1, 0, 1, 0}, kUInt},
+    {0x04f, "UI2IP",        {1, 1, 1, 1}, kUInt},
+    {0x050, "UFMNMX",       {1, 1, 1, 0}, kUInt | kPredIn},
+    {0x051, "UFSEL",        {1, 1, 1, 0}, kUInt | kPredIn},
+    {0x052, "UFSET",        {1, 1, 1, 0}, kUInt | kPredIn},
+    {0x053, "UFSETP",       {0, 1, 1, 0}, kUInt | kCompare},
+    {0x054, "UFADD",        {1, 1, 1, 1}, kUInt},
+    {0x055, "UFFMA",        {1, 1, 1, 1}, kUInt},
+    {0x056, "UFMUL",        {1, 1, 1, 0}, kUInt},
+    {0x059, "UF2IP",        {1, 1, 1, 1}, kUInt},
+    {0x05a, "UI2F",         {1, 0, 1, 0}, kUInt},
+    {0x05c, "UF2I",         {1, 0, 1, 0}, kUInt},
+    {0x05e, "UI2FP",        {1, 0, 1, 0}, kUInt},
+    {0x076, "FMNMX3",       {1, 1, 1, 1}, kInt | kPredIn},
+    {0x07a, "QMMA",         {4, 4, 4, 4}, kMatrix | kVagueWidth},
     {0x082, "UMOV",         {1, 0, 1, 0}, kUInt},
     {0x083, "UP2UR",        {1, 1, 0, 0}, kUniform},
     {0x084, "UR2UP",        {0, 1, 0, 0}, kUniform},
+    {0x085, "UIMNMX",       {1, 1, 1, 0}, kUInt | kCompare | kPredIn2},
     {0x086, "VOTEU",        {1, 0, 0, 0}, kUniformDest | kCarry},
     {0x087, "USEL",         {1, 1, 1, 0}, kUInt | kPredIn},
     {0x08c, "UISETP",       {0, 1, 1, 0}, kUInt | kCompare | kPredIn3},
@@ -95,6 +120,7 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x09c, "UPLOP3",       {0, 0, 0, 0}, kUniform | kCompare | kPredIn2 | kPredIn3},
     {0x0a4, "UIMAD",        {1, 1, 1, 1}, kUInt | kPredIn},
     {0x0a5, "UIMAD",        {2, 1, 1, 2}, kUInt | kCarry},
+    {0x0a6, "UIMAD",        {1, 1, 1, 2}, kUInt | kCarry},
     {0x0b9, "ULDC",         {2, 0, 0, 0}, kUniform},
     {0x0ba, "UF2FP",        {1, 1, 1, 0}, kUInt},
     {0x0bb, "ULDC",         {2, 1, 0, 0}, kUniform},
@@ -102,6 +128,7 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x0be, "UBREV",        {1, 0, 1, 0}, kUInt},
     {0x0bf, "UPOPC",        {1, 0, 1, 0}, kUInt},
     {0x0ca, "R2UR",         {1, 1, 0, 0}, kUniformDest | kLongLatency | kPredOut},
+    {0x0cc, "CREDUX",       {1, 1, 0, 0}, kUniformDest | kLongLatency},
     {0x100, "FLO",          {1, 0, 1, 0}, kInt | kLate | kPredOut},
     {0x101, "BREV",         {1, 0, 1, 0}, kInt | kLate},
     {0x102, "FCHK",         {0, 1, 1, 0}, kInt | kLate | kPredOut},
@@ -146,6 +173,8 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x167, "TLD",          {2, 4, 4, 0}, kTexture},
     {0x16c, "TXD",          {2, 4, 4, 0}, kTexture},
     {0x16d, "TXD",          {2, 4, 4, 0}, kTexture},
+    {0x17e, "LDG",          {4, 2, 0, 0}, kLate},
+    {0x17f, "STG",          {0, 2, 4, 0}, kLate},
     {0x180, "LD",           {4, 2, 0, 0}, kLate},
     {0x181, "LDG",          {4, 2, 0, 0}, kLate | kPredOut},
     {0x182, "LDC",          {2, 1, 0, 0}, kLate},
@@ -181,6 +210,7 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x1a9, "ATOMG",        {4, 2, 4, 4}, kLate | kPredOut},
     {0x1aa, "QSPC",         {1, 2, 0, 0}, kLate | kPredOut},
     {0x1ab, "ERRBAR",       {0, 0, 0, 0}, kOrdered},
+    {0x1ac, "LDCU",         {4, 1, 0, 0}, kLate | kUniform},
     {0x1ae, "LDGSTS",       {0, 2, 0, 0}, kLate | kPredIn},
     {0x1af, "LDGDEPBAR",    {0, 0, 0, 0}, kOrdered},
     {0x1b0, "ARRIVES",      {0, 1, 0, 0}, kOrdered | kLate},
@@ -197,6 +227,7 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x1bc, "UBLKPF",       {0, 0, 0, 0}, kOrdered | kUniform},
     {0x1bd, "STAS",         {0, 2, 4, 0}, kLate},
     {0x1be, "REDAS",        {0, 2, 4, 0}, kLate},
+    {0x1c2, "R2UR",         {1, 1, 0, 0}, kLate | kUniformDest | kPredOut},
     {0x1c3, "S2UR",         {1, 0, 0, 0}, kLate | kUniform},
     {0x1c4, "REDUX",        {1, 1, 0, 0}, kLate | kUniformDest},
     {0x1c5, "WARPGROUP",    {0, 0, 0, 0}, kOrdered},
@@ -204,6 +235,15 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x1c7, "UCGABAR",      {0, 0, 0, 0}, kOrdered | kUniform},
     {0x1c8, "USETMAXREG",   {0, 0, 0, 0}, kOrdered | kUniform | kPredOut},
     {0x1c9, "USETSHMSZ",    {0, 0, 0, 0}, kOrdered | kUniform},
+    {0x1ca, "UGETNEXTWORKID", {0, 0, 0, 0}, kOrdered | kUniform},
+    {0x1cb, "UMEMSETS",     {0, 0, 0, 0}, kOrdered | kUniform},
+    {0x1e3, "UTCATOMSWS",   {1, 0, 1, 0}, kOrdered | kLate | kUniform | kVagueWidth | kPredOut},
+    {0x1e6, "UTCSHIFT",     {0, 0, 0, 0}, kOrdered | kUniform},
+    {0x1e7, "UTCCP",        {0, 0, 0, 0}, kOrdered | kUniform},
+    {0x1e9, "UTCBAR",       {0, 0, 0, 0}, kOrdered | kUniform},
+    {0x1ea, "UTC",          {0, 0, 0, 0}, kOrdered | kUniform},
+    {0x1ed, "STTM",         {0, 0, 128, 0}, kOrdered | kLate},
+    {0x1ee, "LDTM",         {128, 0, 0, 0}, kOrdered | kLate | kVagueWidth},
     {0x1f0, "HGMMA",        {128, 4, 0, 128}, kOrdered | kMatrix | kVagueWidth},
     {0x1f1, "IGMMA",        {128, 4, 0, 128}, kOrdered | kMatrix | kVagueWidth},
     {0x1f2, "BGMMA",        {128, 4, 0, 128}, kOrdered | kMatrix | kVagueWidth},
@@ -211,16 +251,47 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
 });
 // clang-format on
 
-constexpr auto kByNumber = [] {
+constexpr auto ByNumber(uint32_t without) {
   std::array<const Opcode*, 1 << field::kOpcode.width> table{};
-  for (const Opcode& opcode : kOpcodes) table[opcode.number] = &opcode;
+  for (const Opcode& opcode : kOpcodes) {
+    if ((opcode.traits & without) == 0) table[opcode.number] = &opcode;
+  }
   return table;
-}();
+}
+constexpr auto kByNumber = ByNumber(kOnlySm120);
+constexpr auto kByNumberOnSm120 = ByNumber(0);
 
 }  // namespace
 
 const Opcode* Describe(const Instruction& instruction) {
-  return kByNumber[instruction.Get(field::kOpcode)];
+  return (instruction.family() == Family::kSm120 ? kByNumberOnSm120
+                                                 : kByNumber)[instruction.Get(field::kOpcode)];
+}
+
+bool IsWide(const Instruction& instruction) {
+  using enum Op;
+  if (instruction.family() != Family::kSm120) return false;
+  const Form form = instruction.form();
+  switch (instruction.op()) {
+    case kMov:
+    case kUmov: return form == Form::kRegImm || instruction.Has({80, 1});
+    case kSel: return form == Form::kRegImm || form == Form::kRegConst || form == Form::kRegUReg;
+    case kUsel: return form == Form::kRegImm || form == Form::kURegReg;
+    case kIsetp:
+    case kUisetp: return instruction.Has({80, 1});
+    case kImnmx:
+    case kUimnmx: return instruction.Has({74, 1});
+    case kIadd: return instruction.Has({73, 1});
+    default: return false;
+  }
+}
+
+bool ReadsConstant(const Instruction& instruction) {
+  const Opcode& opcode = *Describe(instruction);
+  if (!opcode.Is(kArithmetic))
+    return opcode.name == "LDC" || opcode.name == "ULDC" || opcode.name == "LDCU";
+  return !IsBlackwell(instruction.family()) &&
+         (instruction.form() == Form::kRegConst || instruction.form() == Form::kConstReg);
 }
 
 int DataBytes(const Instruction& instruction) {
@@ -228,14 +299,22 @@ int DataBytes(const Instruction& instruction) {
   constexpr std::array kPlain = {1, 1, 2, 2, 4, 8, 16, 16};
   constexpr std::array kInteger = {4, 4, 8, 8, 16, 0, 0, 0};
   constexpr std::array kFloating = {4, 8, 16, 4, 8, 16, 0, 0, 0, 4, 8, 16, 4, 8, 16, 8};
+  constexpr std::array kOnSm80 = {4, 4, 8, 4, 4, 8, 8, 0};
   switch (instruction.op()) {
+    case kLdg256:
+    case kStg256: return 32;
+    case kLdgsts:
+      return IsBlackwell(instruction.family()) ? 4 << instruction.Get({74, 2})
+                                               : kPlain[instruction.Get(field::kDataType)];
     case kAtom:
     case kAtomg:
     case kAtomCas:
     case kAtomgCas:
     case kAtoms:
     case kAtomsCas:
-    case kRedg: return kInteger[instruction.Get(field::kDataType)];
+    case kRedg:
+      return (instruction.family() == Family::kSm80 ? kOnSm80
+                                                    : kInteger)[instruction.Get(field::kDataType)];
     case kAtomFloat:
     case kAtomgFloat:
     case kRedgFloat: return kFloating[instruction.Get(field::kFloatDataType)];

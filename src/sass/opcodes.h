@@ -1,4 +1,4 @@
-// The sm_90 opcodes, with the shapes of their operands.
+// The opcodes, with the shapes of their operands.
 #pragma once
 
 #include <array>
@@ -27,6 +27,8 @@ inline constexpr uint32_t kVagueWidth = 1 << 11;  // May write less than its row
 inline constexpr uint32_t kOrdered = 1 << 12;  // Steers or synchronises threads; never duplicated.
 inline constexpr uint32_t kTma = 1 << 13;
 inline constexpr uint32_t kMulticast = 1 << 14;
+inline constexpr uint32_t kOnlySm120 = 1
+                                       << 15;  // There it replaces another row of the same number.
 }  // namespace trait
 
 struct Opcode {
@@ -40,6 +42,11 @@ struct Opcode {
 
 // Null for an opcode that we do not know.
 const Opcode* Describe(const Instruction& instruction);
+
+// Whether it is an integer instruction of sm_120 in its form for 64 bits.
+bool IsWide(const Instruction& instruction);
+
+bool ReadsConstant(const Instruction& instruction);
 
 // Bytes that a load, store or atomic moves for each thread; 0 if its type is unknown.
 int DataBytes(const Instruction& instruction);

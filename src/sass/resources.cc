@@ -17,8 +17,9 @@ constexpr int kFirstUniformPair = 4;
 constexpr Field kRegisterTarget{32, 10};  // Of USETMAXREG.
 
 bool LoadsStackTop(const Instruction& instruction) {
-  return instruction.form() == Form::kConstReg && !instruction.Has(field::kConstantBank) &&
-         instruction.Signed(field::kConstantOffset) == kStackTopWord && instruction.guard() == kPT;
+  return ReadsConstant(instruction) && !instruction.Has(field::kConstantBank) &&
+         instruction.ConstantOffset() == WordsOf(instruction.family()).stack_top &&
+         instruction.guard() == kPT;
 }
 
 // The slow path keeps registers below the stack pointer, so R1 must be one throughout.
@@ -43,8 +44,10 @@ bool FreeStackPointer(Kernel& kernel) {
     return false;
   for (Index i = 0; i < kernel.code.size(); ++i) {
     if (!kernel.effects[i].writes[Id(kStackPointer)]) continue;
-    kernel.code[i] =
-        Nop().Stall(kernel.code[i].Int(field::kStall)).Wait(kernel.code[i].Int(field::kWaitMask));
+    kernel.code[i] = Nop()
+                         .In(kernel.family)
+                         .Stall(kernel.code[i].Int(field::kStall))
+                         .Wait(kernel.code[i].Int(field::kWaitMask));
     kernel.effects[i] = {};
   }
   return true;
@@ -59,7 +62,7 @@ std::optional<int32_t> FixedStackOffset(const Kernel& kernel) {
     if (!kernel.effects[i].writes[Id(kStackPointer)]) continue;
     const bool adds =
         instruction.form() == Form::kImmReg && instruction.guard() == kPT &&
-        (instruction.op() == Op::kViadd ||
+        (instruction.op() == Op::kViadd || Describe(instruction)->name == "IADD" ||
          (instruction.op() == Op::kIadd3 && instruction.Int(field::kSourceC) == kRZ.index));
     if (at_start && LoadsStackTop(instruction)) {
       offset = 0;
@@ -132,9 +135,13 @@ absl::StatusOr<Resources> FindResources(Kernel& kernel) {
     left.reset(Id(pair)).reset(Id(pair.high()));
   }
 
-  for (UReg pair{kFirstUniformPair}; pair.high() != kURZ; pair.index += 2) {
+  const int uniform_registers = IsBlackwell(kernel.family) ? 80 : 63;
+  for (UReg pair{kFirstUniformPair}; pair.high().index < uniform_registers; pair.index += 2) {
     if (!written[Id(pair)] && !written[Id(pair.high())]) resources.uniform_pairs.push_back(pair);
   }
+  // Blackwell's upper ones are taken last.
+  std::ranges::stable_partition(resources.uniform_pairs,
+                                [](UReg pair) { return pair.index >= 62; });
   for (int index = 0; index < kPT.index; ++index) {
     if (!written[kFirstUPred + index]) resources.uniform_predicate = Pred{index};
   }

@@ -160,7 +160,7 @@ class CodeWriter {
   const FlowGraph& graph_;
   const Resources& resources_;
   CheckPlan& plan_;
-  Assembler out_;
+  Assembler out_{kernel_.family};
   const Label start_ = out_.NewLabel();
   FastPath fast_;
   SlowPath slow_;
@@ -207,6 +207,11 @@ absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name,
       twin.cubin, WriteTwinCubin(kernel, code, resources.registers, plan.layout, variables));
   twin.slow_sites =
       std::ranges::count_if(plan.runs, [](const Run& run) { return run.terms.empty(); });
+  const std::map<uint64_t, SourceLine> lines = ReadLineTable(cubin, kernel.text_section);
+  for (TwinLayout::SlowSite& site : plan.layout.sites) {
+    const auto after = lines.upper_bound(site.original_offset);
+    if (after != lines.begin()) site.source = std::prev(after)->second;
+  }
   twin.layout = std::move(plan.layout);
   return twin;
 }

@@ -39,7 +39,8 @@ class RunBuilder {
 
   Run Build(const Block& block, const RegisterSet& held) && {
     const Space space = first_.access.space;
-    if (plan_.layout.variant.all_slow || space == Space::kBulk ||
+    const bool reads_bounds = plan_.scratch_pair || !IsBlackwell(kernel_.family);
+    if (plan_.layout.variant.all_slow || !reads_bounds || space == Space::kBulk ||
         (space == Space::kTile && first_.map_check == MapCheck::kNone))
       return run_;
     ChooseWait();

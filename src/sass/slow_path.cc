@@ -21,7 +21,8 @@ using Space = MemoryAccess::Space;
 Imm Descriptor(const MemoryAccess& access, int needed_bytes, const RangesPlace& ranges) {
   const uint32_t alignment = access.space == Space::kTile ? 1 : access.bytes;
   const uint32_t bits =
-      needed_bytes << abi::kNeededBytesShift | (alignment - 1) << abi::kAlignmentMaskShift |
+      needed_bytes << abi::kNeededBytesShift |
+      (std::countr_one(abi::kWidestMask) - std::countr_zero(alignment)) << abi::kAlignmentShift |
       (ranges.count > 1 ? abi::kSecondRange : 0) | (ranges.count > 2 ? abi::kThirdRange : 0) |
       (access.generic ? abi::kGeneric : 0) | (access.zero_fill ? abi::kZeroFill : 0) |
       (access.kind != MemoryAccess::Kind::kLoad ? abi::kWrites : 0) |
@@ -300,7 +301,8 @@ void SlowPath::EmitWarpCopy(const Site& site, uint32_t class_index, const Ranges
 void SlowPath::EmitSite(const Site& site, uint32_t class_index, const RangesPlace& ranges) {
   out_.Settle();
   if (resources_.in_matrices.any()) out_.StallFor(2 * kMaxStall);
-  if (resources_.stack_pointer_is_spare) out_.Emit(LoadConstant(k32, kStackPointer, kStackTopWord));
+  if (resources_.stack_pointer_is_spare)
+    out_.Emit(LoadConstant(k32, kStackPointer, WordsOf(kernel_.family).stack_top));
   if (site.access.ForWholeWarp()) {
     EmitWarpCopy(site, class_index, ranges);
   } else if (site.access.space == Space::kShared || site.destination) {

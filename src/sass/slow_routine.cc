@@ -119,16 +119,18 @@ class Routine {
   void FindLastByte() {
     const Reg low_bits = w_;
     const Reg count = w_.high();
-    out_.Emit(ShiftRight(low_bits, descriptor_, abi::kAlignmentMaskShift));
+    out_.Emit(ShiftRight(low_bits, descriptor_, abi::kAlignmentShift));
     out_.Emit(ShiftRight(count, descriptor_, abi::kNeededBytesShift));
     out_.Emit(TestBits(kTest, descriptor_, Imm{abi::kZeroFill}));
-    out_.Emit(And(low_bits, low_bits, Imm{15}));
-    out_.Emit(And(count, count, Imm{31}));
+    out_.Emit(And(low_bits, low_bits, Imm{7}));
+    out_.Emit(And(count, count, Imm{abi::kNeededBytesMask >> abi::kNeededBytesShift}));
+    out_.Emit(ShiftRightBy(low_bits, Imm{abi::kWidestMask}, low_bits));
     out_.Emit(And(low_bits, low_bits, address_));
     out_.Emit(Add(count, count, Imm{-1}));
     // With zero fill, the low bits are both added to the address and taken off the size.
     out_.Emit(MultiplyAdd(count, low_bits, Imm{-2}, count).If(kTest));
     out_.Emit(Setp(kMisaligned, kNe, low_bits, kRZ, kAnd, !kTest));
+    out_.Emit(Logic(kMisaligned, kA & kB, kMisaligned, kUnproven));
     out_.Emit(MultiplyAddWide(last_, count, Imm{1}, address_, true));
     if (!AnySite([](const MemoryAccess& access) { return access.ForWholeWarp(); })) return;
     out_.Emit(TestBits(kTest, descriptor_, Imm{abi::kNeededBytesMask}));

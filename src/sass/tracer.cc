@@ -95,10 +95,14 @@ Tracer::Id Tracer::ConstantWord(int bank, int64_t offset) {
     if (address == kernel_.bank_addresses.end()) return kRootless;
     return RootLineage(Root::Kind::kVariable, address->second.symbol);
   }
-  if (bank != 0 || offset < kFirstDriverAddress || offset == kStackTopWord) return kRootless;
+  const DriverWords words = WordsOf(kernel_.family);
+  const bool dimension = offset >= words.dimensions && offset < words.dimensions + 24;
+  if (bank != 0 || dimension || offset == words.stack_top || offset / 8 == words.descriptor / 8)
+    return kRootless;
   const int64_t place = offset - kernel_.parameter_base;
-  if (offset / 8 == kDescriptorWord / 8) return kRootless;
-  if (place < 0) return RootLineage(Root::Kind::kDriver, 0);
+  if (place < 0)
+    return RootLineage(Root::Kind::kDriver,
+                       (offset & ~7) == words.shared_window ? Root::kSharedWindow : 0);
   const bool upper_half = place % 8 == 4 && place + 4 <= kernel_.parameter_bytes;
   return upper_half ? RootLineage(Root::Kind::kParameter, place - 4) : kRootless;
 }
@@ -127,14 +131,20 @@ Tracer::Results Tracer::Arithmetic(Index index, const Cells& cells) {
     return lineages_.Sum(lineages_.Sum(x, y), z);
   };
   const bool no_product = a.kind == Operand::Kind::kZero || b.kind == Operand::Kind::kZero;
+  const bool wide = IsWide(instruction);
   const Id product = no_product ? kConstant : kRootless;
   switch (instruction.op()) {
     case kMov:
-    case kUmov: b.negated = false; return {term(b)};
+    case kUmov: b.negated = false; return {term(b), wide ? term(b, 1) : kRootless};
     case kSel:
     case kUsel:
     case kFsel:
-    case kVimnmx: a.negated = b.negated = false; return {lineages_.Either(term(a), term(b))};
+    case kVimnmx:
+    case kImnmx:
+    case kUimnmx:
+      a.negated = b.negated = false;
+      return {lineages_.Either(term(a), term(b)),
+              wide ? lineages_.Either(term(a, 1), term(b, 1)) : kRootless};
     case kIadd3:
     case kUiadd3: return {sum(term(a), term(b), term(c))};
     case kUiadd3Wide: return {kRootless, sum(term(a, 1), term(b, 1), term(c, 1))};
@@ -148,7 +158,11 @@ Tracer::Results Tracer::Arithmetic(Index index, const Cells& cells) {
     case kImadWide:
     case kUimadWide: return {sum(product, term(c)), sum(product, term(c, 1))};
     case kImadHi: return {sum(product, term(c, 1))};
-    case kHfma2Mma:  // The compiler's other way to load an immediate.
+    case kIadd:
+      if (kernel_.family == Family::kSm120)
+        return {sum(term(a), term(b)), wide ? sum(term(a, 1), term(b, 1)) : kRootless};
+      [[fallthrough]];
+    case kHfma2:  // The compiler's other way to load an immediate.
       c.negated = false;
       return {no_product && c.kind == Operand::Kind::kImmediate ? term(c) : kRootless};
     default: return {kRootless, kRootless};
@@ -159,15 +173,18 @@ Tracer::Results Tracer::LoadConstant(Index index, const Cells& cells) {
   const Instruction& instruction = kernel_.code[index];
   const int bytes = DataBytes(instruction);
   const int bank = instruction.Int(field::kConstantBank);
-  const int64_t offset = instruction.Signed(field::kConstantOffset);
+  const int64_t offset = instruction.ConstantOffset();
   if (bytes < 4) return {kRootless};
   int by = sass::Id(kRZ);
   if (instruction.op() == Op::kLdc) by = instruction.Int(field::kSourceA);
-  if (instruction.op() == Op::kUldcIndexed) by = sass::Id(UReg{instruction.Int(field::kUSourceA)});
+  if (instruction.op() == Op::kUldcIndexed || instruction.op() == Op::kLdcu)
+    by = sass::Id(instruction.Uniform(field::kSourceA));
   if (by == sass::Id(kRZ) || by == sass::Id(kURZ)) {
-    return {ConstantWord(bank, offset), bytes == 8 ? ConstantWord(bank, offset + 4) : kRootless};
+    Results words{};
+    for (int i = 0; i < bytes / 4; ++i) words[i] = ConstantWord(bank, offset + int64_t{4} * i);
+    return words;
   }
-  if (bank != 0) return {kRootless, kRootless};
+  if (bank != 0 || bytes > 8) return {kRootless, kRootless, kRootless, kRootless};
   const Id picked = RootLineage(Root::Kind::kIndexed, index);
   if (picked != kRootless && cells[by].fixed_by == Cell::kVaries) {
     roots_[lineages_[picked].added.front()].same_for_block = false;
@@ -202,9 +219,11 @@ Tracer::Results Tracer::Evaluate(Index index, const Cells& cells) {
   switch (instruction.op()) {
     case kLdc:
     case kUldc:
-    case kUldcIndexed: return LoadConstant(index, cells);
+    case kUldcIndexed:
+    case kLdcu: return LoadConstant(index, cells);
     case kLdl: return LoadFrame(instruction, cells);
     case kShfl:
+    case kR2urLate:
     case kR2ur:  // Another thread's value, so this thread's guard says nothing.
       return {Term(Register(instruction, field::kSourceA), 0, kPT, cells)};
     case kCs2r:
@@ -224,8 +243,8 @@ bool Tracer::SameForBlock(Index index, const Cells& cells) const {
   if (instruction.guard() != kPT) return false;
   if (instruction.op() == Op::kS2r || instruction.op() == Op::kS2ur)
     return ReadsBlockIndex(instruction);
-  const bool pure = opcode.Is(trait::kArithmetic) || opcode.name == "LDC" ||
-                    opcode.name == "ULDC" || instruction.op() == Op::kR2ur;
+  const bool pure =
+      opcode.Is(trait::kArithmetic) || ReadsConstant(instruction) || opcode.name == "R2UR";
   bool same = pure;
   if (pure)
     ForEachId(kernel_.effects[index].reads,

@@ -99,8 +99,9 @@ inline constexpr int kSharedShift = 8;
 
 // A site's descriptor: what the slow path needs to know, in 32 bits. Zero in inactive threads.
 inline constexpr uint32_t kRangesOffsetMask = 0xffff;  // Where its ranges are in the constant bank.
-inline constexpr uint32_t kNeededBytesShift = 16;      // 5 bits
-inline constexpr uint32_t kAlignmentMaskShift = 21;    // 4 bits
+inline constexpr uint32_t kNeededBytesShift = 16;      // 6 bits
+inline constexpr uint32_t kAlignmentShift = 22;  // 3 bits: how far to shift kWidestMask right.
+inline constexpr uint32_t kWidestMask = 31;
 inline constexpr uint32_t kSecondRange = 1 << 25;
 inline constexpr uint32_t kThirdRange = 1 << 26;
 inline constexpr uint32_t kGeneric = 1 << 27;
@@ -111,6 +112,6 @@ inline constexpr uint32_t kTile = 1U << 31;
 // With kTile: asks only for the verdict, and nothing is posted.
 inline constexpr uint32_t kQuiet = kZeroFill;
 // With no needed bytes, the last byte's address is in the frame.
-inline constexpr uint32_t kNeededBytesMask = 31 << kNeededBytesShift;
+inline constexpr uint32_t kNeededBytesMask = 63 << kNeededBytesShift;
 
 }  // namespace cushadow::abi

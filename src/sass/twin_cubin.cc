@@ -74,6 +74,8 @@ class CubinWriter {
         name == ".nv.prototype") {
       return false;
     }
+    // Blackwell's cubins hold each kernel a second time, in a form that the driver might prefer.
+    if (name.starts_with(".nv.merc") || name.starts_with(".nv.capmerc")) return false;
     if (name.starts_with(".nv.global")) return needs_own_variables_;
     const uint32_t owner = section.header.sh_info;
     const bool owned = NamesSection(section.header) || name.starts_with(".nv.info.") ||

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "sass/kernel.h"
+#include "sass/line_table.h"
 #include "sass/memory_access.h"
 #include "sass/provenance.h"
 #include "sass/tensor_map.h"
@@ -64,6 +65,7 @@ struct TwinLayout {
     uint32_t original_offset;
     uint32_t class_index;
     MemoryAccess::Kind kind;
+    SourceLine source;
   };
 
   // Where a member of the abi::LaunchHeader is in constant bank 0.

@@ -27,6 +27,14 @@ def test_refused_copies_and_atomics_do_not_hang(gpu):
     assert (result.stdout, result.status) == ("{0}\n{0}\n[0]\n", 1), result
 
 
+def test_report_names_the_line_in_the_kernel(run):
+    result = run.checked(PYTHON, SCRIPT, "several_bugs")
+    access = result.finding["access"]
+    lines = (PROGRAMS.parent / "kernels/kernels.cu").read_text().splitlines()
+    assert "table[ids[Index()]]" in lines[access["line"] - 1]
+    assert f"kernel gather ({access['file']}:{access['line']}), block" in result.stderr
+
+
 def test_kernel_without_accesses_counts_as_checked(run):
     assert counts(run.checked(PYTHON, SCRIPT, "no_access")) == (1, 1)
 

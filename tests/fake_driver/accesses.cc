@@ -42,7 +42,7 @@ std::byte* Lane::Global(uint64_t address, int bytes, bool generic) const {
 
 uint64_t Lane::NarrowAddress(Field uniform) const {
   const uint32_t extra =
-      instruction_.Has(field::kHasUReg) ? Register(Id(UReg{instruction_.Int(uniform)})) : 0;
+      instruction_.Has(field::kHasUReg) ? Register(Id(instruction_.Uniform(uniform))) : 0;
   return static_cast<uint32_t>(Register(instruction_.Int(field::kSourceA)) + extra +
                                instruction_.Signed(field::kAddressOffset));
 }
@@ -105,7 +105,7 @@ void Lane::StoreForWarp() {
   const int extent = Id(access.extent);
   if (access.space == MemoryAccess::Space::kBulk) {
     const int bytes = static_cast<uint16_t>(Register(extent)) * 16;
-    const uint32_t source = Register(Id(UReg{instruction_.Int(field::kUSourceA)}));
+    const uint32_t source = Register(Id(instruction_.Uniform(field::kSourceA)));
     std::memcpy(Global(address, bytes, false), Shared(source, bytes), bytes);
     return;
   }
@@ -126,17 +126,17 @@ bool Lane::Access() {
   using enum Op;
   const int bytes = DataBytes(instruction_);
   const auto constant = [&](uint32_t index) {
-    const auto offset = static_cast<int32_t>(index + instruction_.Signed(field::kConstantOffset));
+    const auto offset = static_cast<int32_t>(index + instruction_.ConstantOffset());
     Load(Constant(instruction_.Int(field::kConstantBank), offset, bytes), bytes);
   };
   switch (instruction_.op()) {
     case kLdc: constant(Register(instruction_.Int(field::kSourceA))); break;
     case kUldc: constant(0); break;
-    case kUldcIndexed: constant(Register(Id(UReg{instruction_.Int(field::kUSourceA)}))); break;
-    case kLdl: Load(Local(NarrowAddress(field::kUSourceB), bytes), bytes); break;
-    case kStl: Store(Local(NarrowAddress(field::kUSourceC), bytes), bytes); break;
-    case kLds: Load(Shared(NarrowAddress(field::kUSourceB), bytes), bytes); break;
-    case kSts: Store(Shared(NarrowAddress(field::kUSourceC), bytes), bytes); break;
+    case kUldcIndexed: constant(Register(Id(instruction_.Uniform(field::kSourceA)))); break;
+    case kLdl: Load(Local(NarrowAddress(field::kSourceB), bytes), bytes); break;
+    case kStl: Store(Local(NarrowAddress(field::kSourceC), bytes), bytes); break;
+    case kLds: Load(Shared(NarrowAddress(field::kSourceB), bytes), bytes); break;
+    case kSts: Store(Shared(NarrowAddress(field::kSourceC), bytes), bytes); break;
     case kQspc: {
       const uint64_t window = Pair(instruction_.Int(field::kSourceA)) >> 32 << 32;
       constexpr Field kAsksShared{74, 1};

@@ -53,8 +53,7 @@ void Lane::SetPredicate(Field at, bool value) {
 
 void Lane::SetResult(uint64_t value, int words) {
   const bool uniform = Describe(instruction_)->Is(trait::kUniform | trait::kUniformDest);
-  const int id =
-      uniform ? Id(UReg{instruction_.Int(field::kUDest)}) : instruction_.Int(field::kDest);
+  const int id = uniform ? Id(instruction_.Uniform(field::kDest)) : instruction_.Int(field::kDest);
   if (id == Id(kRZ) || id == Id(kURZ)) return;
   for (int word = 0; word < words; ++word) Register(id + word) = value >> 32 * word;
 }

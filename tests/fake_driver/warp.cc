@@ -184,7 +184,7 @@ class Warp {
       int base = Id(kRZ);
       if (name == "RET" || name == "BRX" || instruction.form() == Form::kRegReg)
         base = instruction.Int(field::kSourceA);
-      if (name == "BRXU") base = Id(UReg{instruction.Int(field::kUSourceA)});
+      if (name == "BRXU") base = Id(instruction.Uniform(field::kSourceA));
       Each(enabled, [&](Thread& thread) {
         const uint64_t offset = base == Id(kRZ) ? 0 : Lane(around_, thread, instruction).Pair(base);
         thread.next = TargetOf(instruction, at) + offset / kInstructionBytes;
@@ -247,8 +247,9 @@ void Execute(Grid grid, const Memory& memory) {
   constexpr uint64_t kParameterBase = 0x210;
   Write(grid.parameter_bank, 0, std::array<uint32_t, 6>{grid.threads, 1, 1, grid.blocks, 1, 1});
   Write(grid.parameter_bank, kLocalWindowWord, kLocalWindow);
-  Write(grid.parameter_bank, kStackTopWord, kStackTop);
-  Write(grid.parameter_bank, kParameterWindowWord, kParameterWindow + kParameterBase);
+  Write(grid.parameter_bank, WordsOf(Family::kSm90).stack_top, kStackTop);
+  Write(grid.parameter_bank, WordsOf(Family::kSm90).parameter_window,
+        kParameterWindow + kParameterBase);
   for (uint32_t block = 0; block < grid.blocks; ++block) {
     std::vector<std::byte> shared(kSharedBytes);
     std::deque<Warp> warps;

@@ -37,7 +37,7 @@ class Gpu:
     def __init__(self):
         call("cuInit", 0)
         call("cuCtxSetCurrent", make("cuDevicePrimaryCtxRetain", 0))
-        self.module = make("cuModuleLoadData", image("kernels.cubin"))
+        self.module = make("cuModuleLoadData", image("kernels_sm90.cubin"))
 
     def function(self, name):
         return make("cuModuleGetFunction", self.module, name.encode())

@@ -356,7 +356,7 @@ def fill_of_library(*options):
     return make("cuLibraryGetKernel", library, b"fill")
 
 
-loaded_as("from_a_file", lambda: fill_of("cuModuleLoad", bytes(BUILD / "tests/kernels.cubin")))
+loaded_as("from_a_file", lambda: fill_of("cuModuleLoad", bytes(BUILD / "tests/kernels_sm90.cubin")))
 loaded_as("from_a_fatbin", lambda: fill_of("cuModuleLoadFatBinary", image("kernels_plain.fatbin")))
 loaded_as("with_lz4", lambda: fill_of("cuModuleLoadData", image("kernels_lz4.fatbin")))
 loaded_as("as_a_library", fill_of_library)

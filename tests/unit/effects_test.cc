@@ -72,6 +72,7 @@ int SizeIn(const std::string& text) {
   std::smatch match;
   static const std::regex kSize(
       R"(^(@\S+ )?\S*\.(?:([US]8)|([US]16)|([SF]?64|B?F16x4|F32x2)|(128|B?F16x8|F32x4))\b)");
+  if (absl::StrContains(text, ".256")) return 32;
   int bytes = 4;
   if (std::regex_search(text, match, kSize))
     bytes = match[2].matched ? 1 : match[3].matched ? 2 : match[4].matched ? 8 : 16;
@@ -119,7 +120,9 @@ class Checker {
       const auto operands = static_cast<ptrdiff_t>(
           std::min(shape.find(' ', shape.starts_with('@') ? 6 : 0), shape.size()));
       shape.erase(std::remove_if(shape.begin() + operands, shape.end(), ::isxdigit), shape.end());
-      if (++seen_[shape.substr(shape.starts_with('@') ? shape.find(' ') : 0)] <= 6) Check(listed);
+      if (++seen_[static_cast<char>(listed.instruction.family()) +
+                  shape.substr(shape.starts_with('@') ? shape.find(' ') : 0)] <= 6)
+        Check(listed);
     }
   }
 
@@ -129,7 +132,8 @@ class Checker {
   void Check(const test::Listed& listed) {
     const Opcode* opcode = Describe(listed.instruction);
     ASSERT_NE(opcode, nullptr) << listed.text;
-    EXPECT_TRUE(absl::StrContains(listed.text, opcode->name)) << listed.text;
+    EXPECT_TRUE(absl::StrContains(listed.text, opcode->name == "REDG" ? "RED" : opcode->name))
+        << listed.text;
     CheckRegisters(listed, *opcode);
     CheckShared(listed);
     if (opcode->Is(trait::kTma | trait::kMulticast)) return;
@@ -148,7 +152,8 @@ class Checker {
 
 TEST(Effects, AgreeWithNvdisasm) {
   Checker checker;
-  checker.CheckCubin(test::TestKernels().bytes());
+  for (const int architecture : test::kArchitectures)
+    checker.CheckCubin(test::TestKernels(architecture).bytes());
   if (const char* corpus = getenv("CUSHADOW_CORPUS")) {
     for (const auto& file : std::filesystem::directory_iterator(corpus))
       checker.CheckCubin(ReadFile(file.path()).value());

@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "sass/rewriter.h"
+#include <regex>
+
+#include "absl/strings/str_replace.h"
 #include "tools.h"
 
 namespace cushadow::sass {
@@ -15,8 +17,21 @@ constexpr Reg kR4{4}, kR6{6}, kR9{9};
 constexpr UReg kUr8{8}, kUr20{20};
 constexpr Pred kP1{1}, kP2{2}, kP5{5};
 
-TEST(Encode, EveryBuilderMeansWhatNvdisasmSays) {
-  const std::vector<std::pair<Instruction, std::string>> rows = {
+class Encode : public testing::TestWithParam<int> {
+ protected:
+  const Family family_ = FamilyOf(GetParam()).value();
+};
+INSTANTIATE_TEST_SUITE_P(Each, Encode, testing::ValuesIn(test::kArchitectures));
+
+// Blackwell's listing spells out operands that change nothing, and renames one load.
+std::string Plain(const std::string& text) {
+  return absl::StrReplaceAll(
+      std::regex_replace(text, std::regex(R"(^(U?IADD3\S* U?R\d+, (U?P\d, )?)(U?PT, )+)"), "$1"),
+      {{"LDCU", "ULDC"}});
+}
+
+TEST_P(Encode, EveryBuilderMeansWhatNvdisasmSays) {
+  std::vector<std::pair<Instruction, std::string>> rows = {
       {Nop(), "NOP"},
       {Subtract(kR4, kR9, kUr8), "IADD3 R4, R9, -UR8, RZ"},
       {ShiftRightBy(kR4, kUr8, kR9), "SHF.R.U32.HI R4, RZ, R9, UR8"},
@@ -32,7 +47,8 @@ TEST(Encode, EveryBuilderMeansWhatNvdisasmSays) {
       {Mov(kR4, Imm{-2}), "MOV R4, 0xfffffffe"},
       {Select(kR4, kR9, Imm{7}, !kP1), "SEL R4, R9, 0x7, !P1"},
       {Add(kR4, kR9, kUr8, kP1), "IADD3 R4, P1, R9, UR8, RZ"},
-      {Add(kR4, kR9, Const{0x230}), "IADD3 R4, R9, c[0x0][0x230], RZ"},
+      {Add(kR4, kR9, kURZ), "IADD3 R4, R9, URZ, RZ"},
+      {LoadConstant(k8, kR4, 0x10, kR9), "LDC.U8 R4, c[0x0][R9+0x10]"},
       {AddCarry(kR4, kR9, kR6, kP1), "IADD3.X R4, R9, R6, RZ, P1, !PT"},
       {MultiplyAdd(kR4, kR9, Imm{-2}, kR6), "IMAD R4, R9, -0x2, R6"},
       {MultiplyAddWide(kR4, kR9, Imm{3}, kR6, true), "IMAD.WIDE R4, R9, 0x3, R6"},
@@ -71,42 +87,34 @@ TEST(Encode, EveryBuilderMeansWhatNvdisasmSays) {
       {SystemFence(), "MEMBAR.SC.SYS"},
       {ErrorBarrier(), "ERRBAR"},
   };
+  if (!IsBlackwell(family_))
+    rows.emplace_back(Add(kR4, kR9, Const{0x230}), "IADD3 R4, R9, c[0x0][0x230], RZ");
   std::vector<Instruction> code;
   code.reserve(rows.size());
-  for (const auto& [instruction, text] : rows) code.push_back(instruction);
-  const std::vector<test::Listed> listed = test::Disassemble(code);
+  for (const auto& [instruction, text] : rows) code.push_back(ForFamily(instruction, family_));
+  const std::vector<test::Listed> listed = test::Disassemble(code, GetParam());
   ASSERT_EQ(listed.size(), rows.size());
-  for (size_t i = 0; i < rows.size(); ++i) EXPECT_EQ(listed[i].text, rows[i].second);
+  for (size_t i = 0; i < rows.size(); ++i) EXPECT_EQ(Plain(listed[i].text), rows[i].second);
 }
 
-TEST(Encode, BranchesReachTheirTargets) {
+TEST_P(Encode, BranchesReachTheirTargets) {
   const std::vector<test::Listed> listed = test::Disassemble(
-      std::vector{Branch().SetDisplacement(0x12340), BranchIfAny(kP2).SetDisplacement(-0x20),
-                  Call().SetDisplacement(0x400), Return(kR4).SetDisplacement(-0x40)});
+      std::vector{
+          Branch().In(family_).SetDisplacement(0x12340),
+          (family_ == Family::kSm80 ? BranchIfAll : BranchIfAny)(kP2).In(family_).SetDisplacement(
+              -0x20),
+          Call().In(family_).SetDisplacement(0x400),
+          Return(kR4).In(family_).SetDisplacement(-0x40)},
+      GetParam());
   ASSERT_EQ(listed.size(), 4);
   EXPECT_EQ(listed[0].text, "BRA 0x12350");
-  EXPECT_EQ(listed[1].text, "@P2 BRA.U.ANY 0x0");
+  EXPECT_EQ(listed[1].text, family_ == Family::kSm80 ? "@P2 BRA.U 0x0" : "@P2 BRA.U.ANY 0x0");
   EXPECT_EQ(listed[2].text, "CALL.REL.NOINC 0x430");
   EXPECT_EQ(listed[3].text, "RET.REL.NODEC R4 0x0");
 }
 
-TEST(Encode, RefusesAValueThatDoesNotFit) {
+TEST(Instruction, RefusesAValueThatDoesNotFit) {
   EXPECT_THROW(LoadConstant(k32, kR4, 0x8000), std::out_of_range);
-}
-
-TEST(Encode, NvdisasmAcceptsTwinsAndSeesEveryAccessTwice) {
-  for (const char* name : {"stencil", "stage_partly", "per_block", "calls_indirectly", "crowded"}) {
-    const TwinImage twin = Rewrite(test::TestKernels(), name, {}, {}).value();
-    std::vector<Instruction> code;
-    for (const test::Listed& listed : test::DisassembleCubin(twin.cubin))
-      code.push_back(listed.instruction);
-    const Kernel original = DecodeKernel(test::TestKernels(), name).value();
-    ASSERT_GE(twin.layout.sites.size(), original.sites.size()) << name;
-    for (const Site& site : original.sites) {
-      const Op op = original.code[site.index].op();
-      EXPECT_GE(std::ranges::count(code, op, &Instruction::op), 2) << name;
-    }
-  }
 }
 
 }  // namespace

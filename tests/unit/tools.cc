@@ -5,11 +5,13 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/files.h"
+#include "sass/bytes.h"
 
 namespace cushadow::test {
 namespace {
@@ -51,15 +53,28 @@ std::string BuiltFile(const std::string& name) {
   return ReadFile(CUSHADOW_TEST_BUILD "/" + name).value();
 }
 
-const sass::Cubin& TestKernels() {
-  static const auto* const cubin = sass::Cubin::Parse(BuiltFile("kernels.cubin")).value().release();
+const sass::Cubin& TestKernels(int architecture) {
+  static auto& cubins = *new std::map<int, std::unique_ptr<sass::Cubin>>();
+  std::unique_ptr<sass::Cubin>& cubin = cubins[architecture];
+  if (!cubin)
+    cubin =
+        sass::Cubin::Parse(BuiltFile(absl::StrCat("kernels_sm", architecture, ".cubin"))).value();
   return *cubin;
 }
 
-std::vector<Listed> DisassembleCubin(std::string_view cubin) { return RunNvdisasm("-c", cubin); }
+std::vector<Listed> DisassembleCubin(std::string_view cubin) {
+  const sass::Family family =
+      sass::FamilyOf(sass::ArchitectureOf(sass::Read<Elf64_Ehdr>(cubin))).value();
+  std::vector<Listed> listed = RunNvdisasm("-c -ndf", cubin);
+  for (Listed& each : listed) each.instruction.In(family);
+  return listed;
+}
 
-std::vector<Listed> Disassemble(std::span<const sass::Instruction> code) {
-  return RunNvdisasm("-b SM90", {reinterpret_cast<const char*>(code.data()), code.size_bytes()});
+std::vector<Listed> Disassemble(std::vector<sass::Instruction> code, int architecture) {
+  for (sass::Instruction& instruction : code) instruction.Set(sass::field::kFamily, 0);
+  return RunNvdisasm(
+      absl::StrCat("-b SM", architecture),
+      {reinterpret_cast<const char*>(code.data()), code.size() * sass::kInstructionBytes});
 }
 
 }  // namespace cushadow::test

@@ -1,7 +1,7 @@
 // The test kernels, and nvdisasm as the judge of what instructions mean.
 #pragma once
 
-#include <memory>
+#include <array>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,10 +18,11 @@ struct Listed {
 
 // The contents of a file that the build made from tests/kernels.
 std::string BuiltFile(const std::string& name);
-const sass::Cubin& TestKernels();
+const sass::Cubin& TestKernels(int architecture = 90);
+inline constexpr std::array kArchitectures = {80, 86, 89, 90, 100, 120};
 
 // Both fail the test if nvdisasm objects.
 std::vector<Listed> DisassembleCubin(std::string_view cubin);
-std::vector<Listed> Disassemble(std::span<const sass::Instruction> code);
+std::vector<Listed> Disassemble(std::vector<sass::Instruction> code, int architecture);
 
 }  // namespace cushadow::test

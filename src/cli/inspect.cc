@@ -1,0 +1,126 @@
+#include "cli/inspect.h"
+
+#include <algorithm>
+#include <deque>
+#include <future>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "report/notice.h"
+#include "report/symbols.h"
+#include "sass/image.h"
+#include "sass/rewriter.h"
+
+namespace cushadow::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using sass::MemoryAccess;
+
+struct Listing {
+  std::string text;
+  uint64_t kernels = 0;
+  uint64_t checkable = 0;
+};
+
+Json SiteJson(sass::Index index, const MemoryAccess& access) {
+  constexpr std::array kKinds = {"read", "write", "atomic"};
+  constexpr std::array kSpaces = {"global", "shared", "bulk", "tile"};
+  Json site = {{"instruction", absl::StrCat("0x", absl::Hex(index * sass::kInstructionBytes))},
+               {"type", kKinds[static_cast<int>(access.kind)]},
+               {"space", access.generic ? "generic" : kSpaces[static_cast<int>(access.space)]}};
+  if (!access.ForWholeWarp()) site["size"] = access.bytes;
+  return site;
+}
+
+absl::Status TryRewriting(const sass::Cubin& cubin, const std::string& name) {
+  sass::VariableAddresses variables;  // Any will do.
+  for (const uint32_t symbol : cubin.Variables()) variables[symbol] = uint64_t{symbol + 1} << 32;
+  try {
+    return sass::Rewrite(cubin, name, variables, {}).status();
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+}
+
+void AddKernel(const std::string& name, int architecture, const std::vector<sass::Site>& sites,
+               const absl::Status& verdict, bool json, Listing& listing) {
+  ++listing.kernels;
+  listing.checkable += verdict.ok() ? 1 : 0;
+  const std::string target = absl::StrCat("sm_", architecture);
+  if (!json) {
+    absl::StrAppendFormat(
+        &listing.text, "%-7s %6d sites  %s: %s\n", target, sites.size(),
+        report::Printable(report::Demangle(name)),
+        verdict.ok() ? "checkable" : "not checkable: " + report::Printable(verdict.message()));
+    return;
+  }
+  Json line = {{"kernel", report::Demangle(name)},
+               {"symbol", name},
+               {"architecture", target},
+               {"checkable", verdict.ok()}};
+  if (!verdict.ok()) line["reason"] = verdict.message();
+  line["sites"] = Json::array();
+  for (const sass::Site& site : sites) line["sites"].push_back(SiteJson(site.index, site.access));
+  absl::StrAppend(&listing.text, line.dump(-1, ' ', false, Json::error_handler_t::replace), "\n");
+}
+
+Listing List(const sass::ImageEntry& entry, bool json) {
+  Listing listing;
+  const absl::StatusOr<std::string> bytes = sass::Unpack(entry);
+  const auto cubin = bytes.ok() ? sass::Cubin::Parse(*bytes) : bytes.status();
+  if (!cubin.ok()) {
+    AddKernel("(a cubin's kernels)", entry.architecture, {}, cubin.status(), json, listing);
+    return listing;
+  }
+  for (const std::string& name : (*cubin)->KernelNames()) {
+    const absl::StatusOr<sass::Kernel> kernel = sass::DecodeKernel(**cubin, name);
+    AddKernel(name, entry.architecture, kernel.ok() ? kernel->sites : std::vector<sass::Site>(),
+              TryRewriting(**cubin, name), json, listing);
+  }
+  return listing;
+}
+
+}  // namespace
+
+absl::Status Inspect(const InspectOptions& options, std::ostream& out) {
+  const absl::StatusOr<std::string> file = ReadFile(options.file);
+  if (!file.ok()) return absl::NotFoundError(absl::StrCat("cannot read ", file.status().message()));
+  std::vector<sass::ImageEntry> entries = sass::EntriesWithin(*file);
+  if (entries.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("'", options.file, "' holds no cubin or fatbin"));
+  }
+  const size_t with_ptx = std::erase_if(
+      entries, [](const auto& entry) { return entry.kind == sass::ImageEntry::Kind::kPtx; });
+  std::erase_if(entries, [&](const auto& entry) {
+    return entry.architecture != options.architecture.value_or(entry.architecture);
+  });
+
+  Listing total;
+  std::deque<std::future<Listing>> pending;
+  for (size_t next = 0; next < entries.size() || !pending.empty(); pending.pop_front()) {
+    while (next < entries.size() && pending.size() <= std::thread::hardware_concurrency()) {
+      pending.push_back(std::async(std::launch::async, List, entries[next++], options.json));
+    }
+    const Listing listing = pending.front().get();
+    out << listing.text;
+    total.kernels += listing.kernels;
+    total.checkable += listing.checkable;
+  }
+  if (options.json) {
+    out << absl::StrFormat("{\"kernels\": %d, \"checkable\": %d}\n", total.kernels,
+                           total.checkable);
+  } else {
+    if (with_ptx != 0)
+      out << "The file also holds PTX, which is checked once a driver has compiled it.\n";
+    out << total.checkable << " of " << total.kernels << " kernels can be checked\n";
+  }
+  return out.flush() ? absl::OkStatus() : absl::DataLossError("cannot write the listing");
+}
+
+}  // namespace cushadow::cli

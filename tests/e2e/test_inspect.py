@@ -1,0 +1,113 @@
+"""`cushadow inspect`, and twins of every architecture, against nvdisasm. No twin runs here."""
+
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, CUSHADOW
+
+ARCHITECTURES = [80, 86, 89, 90, 100, 120]
+NVDISASM = os.environ.get("NVDISASM") or shutil.which("nvdisasm")
+ACCESS = re.compile(
+    r"(?!@!PT)(@\S+ )?(LDG?|STG?|LDSM?|STSM?|ATOM[GS]?|REDG?|LDGSTS|UTMA(LDG|STG|REDG)"
+    r"|UBLK(CP|RED)(?!\.S\.S))\b"
+)
+needs_nvdisasm = pytest.mark.skipif(not NVDISASM, reason="needs nvdisasm")
+
+
+def inspect(*arguments):
+    output = subprocess.check_output([CUSHADOW, "inspect", "--json", *arguments])
+    *kernels, total = map(json.loads, output.splitlines())
+    return kernels, total
+
+
+def accesses(cubin):
+    """For each kernel, the offsets of the memory instructions that nvdisasm shows."""
+    listing = subprocess.run(
+        [NVDISASM, "-c", "-ndf", cubin], capture_output=True, text=True, check=True
+    ).stdout
+    found = {}
+    for name, code in re.findall(r"^\.text\.(\S+):\n(.*?)(?=^\.text\.|\Z)", listing, re.M | re.S):
+        lines = re.findall(r"/\*(\w{4,})\*/\s+(.*);", code)
+        found[name] = [int(at, 16) for at, text in lines if ACCESS.match(text)]
+    return found
+
+
+def check_against_nvdisasm(cubin, folder, most_twins):
+    kernels, _ = inspect(cubin)
+    shown = accesses(cubin)
+    for kernel in kernels:
+        if kernel["checkable"]:
+            assert [int(site["instruction"], 16) for site in kernel["sites"]] == shown[
+                kernel["symbol"]
+            ], kernel["symbol"]
+    subprocess.run(
+        [BUILD / "tests/cubin_tool", "twins", cubin, folder], capture_output=True, check=True
+    )
+    twins = sorted(folder.glob("twin*"))
+    for twin in random.Random(0).sample(twins, min(most_twins, len(twins))):
+        ((name, found),) = accesses(twin).items()
+        assert len(found) >= 2 * len(shown[name]) > 0, name  # The fast and the careful form.
+    return kernels
+
+
+@needs_nvdisasm
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_own_kernels(tmp_path, architecture):
+    kernels = check_against_nvdisasm(BUILD / f"tests/kernels_sm{architecture}.cubin", tmp_path, 12)
+    assert {k["kernel"] for k in kernels if not k["checkable"]} <= {"multicast"}
+    assert {k["architecture"] for k in kernels} == {f"sm_{architecture}"}
+
+
+@needs_nvdisasm
+@pytest.mark.skipif(not os.environ.get("CUSHADOW_LIBRARIES"), reason="needs cuBLAS and cuDNN")
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_sample_of_the_toolkit(tmp_path, architecture):
+    for library in os.environ["CUSHADOW_LIBRARIES"].split(":"):
+        command = [BUILD / "tests/cubin_tool", "sample", library, str(architecture), tmp_path]
+        subprocess.run(command, check=True)
+    kernels = []
+    for cubin in sorted(tmp_path.glob("*.cubin")):
+        (folder := tmp_path / cubin.stem).mkdir()
+        kernels += check_against_nvdisasm(cubin, folder, 2)
+    assert sum(kernel["checkable"] for kernel in kernels) >= 0.9 * len(kernels) > 0
+
+
+def test_fatbin_and_program():
+    fatbin = BUILD / "tests/kernels_zstd.fatbin"
+    _, one = inspect(BUILD / "tests/kernels_sm80.cubin")
+    assert (
+        inspect("--arch=sm_80", fatbin)[1]
+        == one
+        == {"kernels": one["kernels"], "checkable": one["kernels"]}
+    )
+    assert {kernel["architecture"] for kernel in inspect(fatbin)[0]} == {"sm_80", "sm_90"}
+    assert [kernel["kernel"] for kernel in inspect(BUILD / "tests/runtime_overrun")[0]] == [
+        "Scale(float*, int)"
+    ]
+
+
+def test_text_gives_the_reason(fake):
+    text = fake.native(CUSHADOW, "inspect", BUILD / "tests/kernels_sm90.cubin").stdout
+    assert "multicast: not checkable: it uses multicast memory\n" in text
+    assert re.search(r"^sm_90 +1 sites  fill: checkable$", text, re.M)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "inspect needs one file"),
+        (["missing"], "cannot read missing"),
+        ([Path(__file__)], "holds no cubin or fatbin"),
+        (["--arch=hopper", "file"], "takes an architecture such as sm_90"),
+    ],
+)
+def test_mistake_gets_one_line_and_status_2(fake, arguments, message):
+    result = fake.native(CUSHADOW, "inspect", *arguments)
+    assert (result.status, result.stdout, result.stderr.count("\n")) == (2, "", 1), result
+    assert message in result.stderr
