@@ -27,7 +27,10 @@ set_target_properties(cushadow_preload PROPERTIES OUTPUT_NAME cushadow LINK_DEPE
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(cushadow ${cli_sources})
-target_compile_definitions(cushadow PRIVATE CUSHADOW_VERSION="${PROJECT_VERSION}")
+set(self_test ${CMAKE_CURRENT_SOURCE_DIR}/cli/self_test.ptx)
+set_source_files_properties(cli/self_test.cc PROPERTIES OBJECT_DEPENDS ${self_test})
+target_compile_definitions(cushadow PRIVATE CUSHADOW_VERSION="${PROJECT_VERSION}"
+                           CUSHADOW_SELF_TEST_PTX="${self_test}")
 target_link_libraries(cushadow PRIVATE cushadow_launch)
 target_link_options(cushadow PRIVATE ${self_contained})
 set_target_properties(cushadow PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -16,9 +16,18 @@ nvcc(runtime_overrun ${runtime} -arch=sm_90)
 nvcc(runtime_overrun_from_ptx ${runtime} --default-stream=per-thread)
 add_custom_target(cuda_programs DEPENDS ${nvcc_outputs})
 
+set(self_test ${PROJECT_SOURCE_DIR}/src/cli/self_test.ptx)
+add_custom_command(OUTPUT self_test.ptx DEPENDS ${self_test} VERBATIM
+  COMMAND sed "s|^//90||; s|^.version .*|.version 8.0|; s|^.target .*|.target sm_90|" ${self_test} > self_test.ptx)
+nvcc(self_test.cubin ${CMAKE_CURRENT_BINARY_DIR}/self_test.ptx -cubin -arch=sm_90)
+add_custom_target(self_test_cubin DEPENDS self_test.cubin)
+
 # Like the real driver, it exports only the driver's functions, and calls its own directly.
 file(GLOB fake_sources CONFIGURE_DEPENDS fake_driver/*.cc)
 add_library(fake_driver SHARED ${fake_sources})
+add_dependencies(fake_driver self_test_cubin)
+target_compile_definitions(fake_driver PRIVATE
+                           CUSHADOW_SELF_TEST_CUBIN="${CMAKE_CURRENT_BINARY_DIR}/self_test.cubin")
 target_link_libraries(fake_driver PRIVATE cushadow_sass)
 target_link_options(fake_driver PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,ALL -static-libstdc++)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default

@@ -38,6 +38,8 @@ constexpr std::array kRows = {
         "1 (default); more are not available yet"},
     Row{"debug-slow-path", "", &Options::debug_slow_path,
         "send every access through the slow path"},
+    Row{"debug-shrink", "BYTES", &Options::debug_shrink,
+        "check nothing; list the kernels that notice smaller bounds"},
 };
 
 constexpr uint32_t kMaxRedzone = 1 << 20;

@@ -21,6 +21,7 @@ struct Options {
   bool full_stacks = false;
   uint32_t redzone = 32;
   bool debug_slow_path = false;
+  uint32_t debug_shrink = 0;
 
   // Whether the option is a switch, which needs no value. Names take '-' or '_'.
   static bool IsSwitch(std::string_view name);

@@ -81,6 +81,13 @@ absl::StatusOr<CommandLine> ParseCommandLine(std::span<const std::string> argume
     CUSHADOW_RETURN_IF_ERROR(ParseRun(arguments.subspan(1), parsed));
   } else if (first == "inspect") {
     CUSHADOW_RETURN_IF_ERROR(ParseInspect(arguments.subspan(1), parsed));
+  } else if (first == "self-test") {
+    if (arguments.size() > 1 && IsHelp(arguments[1])) return parsed;
+    if (arguments.size() > 2 ||
+        (arguments.size() == 2 && !absl::SimpleAtoi(arguments[1], &parsed.device))) {
+      return absl::InvalidArgumentError("self-test takes only the number of a device");
+    }
+    parsed.action = CommandLine::Action::kSelfTest;
   } else if (!IsHelp(first) && first != "help") {
     return absl::InvalidArgumentError(
         absl::StrCat("unknown ", first.starts_with('-') ? "option" : "command", " '", first, "'"));
@@ -95,6 +102,7 @@ std::string Usage() {
       "  cushadow run [OPTIONS] -- COMMAND...\n"
       "  CUSHADOW_OPTIONS=key=value:key=value LD_PRELOAD=libcushadow.so COMMAND...\n"
       "  cushadow inspect [--json] [--arch=sm_NN] FILE   list the kernels that can be checked\n"
+      "  cushadow self-test [DEVICE]                     try the checks on a GPU\n"
       "  cushadow --help | --version\n\n"
       "Options of run:\n",
       Options::Help(),

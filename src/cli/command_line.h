@@ -11,12 +11,13 @@
 namespace cushadow::cli {
 
 struct CommandLine {
-  enum class Action { kHelp, kVersion, kRun, kInspect };
+  enum class Action { kHelp, kVersion, kRun, kInspect, kSelfTest };
 
   Action action = Action::kHelp;
   Options options;
   std::vector<std::string> command;
   InspectOptions inspect;
+  int device = 0;  // For the self-test.
 };
 
 // `arguments` omits the program's name. Flags override `inherited`.

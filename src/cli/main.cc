@@ -5,6 +5,7 @@
 #include "cli/child.h"
 #include "cli/command_line.h"
 #include "cli/run.h"
+#include "cli/self_test.h"
 #include "report/notice.h"
 
 namespace cushadow::cli {
@@ -27,6 +28,7 @@ int Main(const std::vector<std::string>& arguments) {
     const absl::Status status = Inspect(parsed->inspect, std::cout);
     return status.ok() ? 0 : Fail(status.message());
   }
+  if (parsed->action == CommandLine::Action::kSelfTest) return SelfTest(parsed->device, std::cout);
   std::cout << (parsed->action == CommandLine::Action::kHelp ? Usage()
                                                              : "cushadow " CUSHADOW_VERSION "\n");
   return 0;

@@ -2,9 +2,10 @@
 
 #include <cstring>
 
+#include "base/options.h"
 #include "base/status.h"
 #include "launch/bounds.h"
-#include "launch/coverage.h"
+#include "launch/monitor.h"
 
 namespace cushadow::launch {
 
@@ -51,6 +52,11 @@ void** Binding::Arguments(Context& context, uint64_t launch, uint64_t replay) {
   context.FillAddresses(header_);
   header_.launch = launch;
   header_.replay = replay;
+  if (ProcessOptions().debug_shrink != 0) {
+    header_.go_ahead = 1;
+    if (!twin_->layout().classes.empty() || twin_->layout().has_tiles)
+      TheMonitor().coverage().NoteShrunk(twin_->name(), false);
+  }
   std::memcpy(&parameters_->bytes()[twin_->layout().header_offset], &header_, sizeof header_);
   return parameters_->pointers();
 }

@@ -17,6 +17,11 @@ void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason,
   }
 }
 
+void Coverage::NoteShrunk(const std::string& kernel, bool noticed) {
+  const std::lock_guard lock(mutex_);
+  shrunk_[kernel] |= noticed;
+}
+
 report::Summary Coverage::Summarize() {
   const std::lock_guard lock(mutex_);
   const uint64_t checked = checked_;
@@ -32,6 +37,9 @@ report::Summary Coverage::Summarize() {
   std::ranges::sort(summary.unchecked, [](const auto& a, const auto& b) {
     return std::tie(b.launches, a.kernel, a.reason) < std::tie(a.launches, b.kernel, b.reason);
   });
+  for (const auto& [kernel, noticed] : shrunk_)
+    (noticed ? summary.noticed : summary.unnoticed).push_back(report::Demangle(kernel));
+  summary.incomplete |= !shrunk_.empty();
   return summary;
 }
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -21,6 +22,9 @@ class Coverage {
   void CountUnchecked(std::string_view kernel, std::string_view reason,
                       int64_t launches = 1) noexcept;
 
+  // With the option debug-shrink.
+  void NoteShrunk(const std::string& kernel, bool noticed);
+
   // Something went wrong that the counts do not show.
   void MarkIncomplete() { incomplete_ = true; }
 
@@ -30,6 +34,7 @@ class Coverage {
   std::atomic<int64_t> checked_{0};
   std::atomic<bool> incomplete_{false};
   std::mutex mutex_;
+  std::map<std::string, bool> shrunk_;
   // By kernel, then by reason.
   absl::flat_hash_map<std::string, absl::flat_hash_map<std::string, uint64_t>> unchecked_;
 };

@@ -6,6 +6,7 @@
 #include "base/per_process.h"
 #include "base/status.h"
 #include "launch/driver.h"
+#include "launch/trust.h"
 #include "shadow/allocation_map.h"
 
 namespace cushadow::launch {
@@ -41,12 +42,26 @@ absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Conte
   const std::lock_guard building(PerProcess<BuildLock>().mutex);
   if (auto known = Known(*context, variant)) return *std::move(known);
   if (!variant) variant = {.all_slow = ProcessOptions().debug_slow_path};
-  absl::StatusOr<std::shared_ptr<Twin>> twin = Twin::Build(*module_, name_, context, *variant);
+  absl::Status trust;
+  if (sass::FamilyOf(context->architecture()))
+    trust = TrustTwins(context->device(), context->architecture());
+  absl::StatusOr<std::shared_ptr<Twin>> twin =
+      trust.ok() ? Twin::Build(*module_, name_, context, *variant) : trust;
   if (absl::IsUnavailable(twin.status())) return twin;
   const std::lock_guard lock(mutex_);
   std::erase_if(twins_, [](const Built& built) { return built.context->destroyed(); });
   twins_.insert(twin.ok() ? twins_.begin() : twins_.end(), {context, *variant, twin});
   return twin;
+}
+
+const std::vector<sass::Parameter>& Kernel::ParametersIn(const Context& context) {
+  std::call_once(parameters_read_, [&] {
+    if (!module_) return;
+    const std::lock_guard building(PerProcess<BuildLock>().mutex);
+    if (const auto cubin = module_->CubinOf(name_, context); cubin.ok())
+      parameters_ = sass::ParametersOf(**cubin, name_);
+  });
+  return parameters_;
 }
 
 void Kernel::CopyAttributes(Twin& twin, CUfunction handle) {

@@ -2,6 +2,8 @@
 
 #include <cuda.h>
 
+#include <atomic>
+#include <bit>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -30,6 +32,12 @@ class Kernel {
   absl::StatusOr<std::shared_ptr<Twin>> TwinIn(const std::shared_ptr<Context>& context,
                                                std::optional<sass::Variant> variant);
 
+  // For a kernel without a twin. Empty if they are unknown.
+  const std::vector<sass::Parameter>& ParametersIn(const Context& context);
+
+  // Searching the freed allocations is slow, so a kernel gets ever fewer searches.
+  bool TakeSuspicion() { return ++suspicions_ < 32 || std::has_single_bit(suspicions_.load()); }
+
   void CopyAttributes(Twin& twin, CUfunction handle);
 
   // Brings a twin up to date with its original, for a launch of `handle` on `stream`.
@@ -54,6 +62,9 @@ class Kernel {
 
   std::mutex mutex_;
   std::vector<Built> twins_;  // The last that was asked for comes first.
+  std::once_flag parameters_read_;
+  std::vector<sass::Parameter> parameters_;
+  std::atomic<uint64_t> suspicions_{0};
   uint64_t attributes_version_ = 1;
   std::optional<CUfunc_cache> cache_;
 };

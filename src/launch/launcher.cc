@@ -5,6 +5,7 @@
 #include "launch/driver.h"
 #include "launch/guarded.h"
 #include "launch/pins.h"
+#include "launch/suspects.h"
 
 namespace cushadow::launch {
 namespace {
@@ -91,6 +92,7 @@ CUresult Launch(const LaunchRequest& request, Submit submit) {
     coverage.CountChecked(1);
   } else {
     coverage.CountUnchecked(kernel ? kernel->name() : "(unnamed)", launched.status().message());
+    if (kernel) Guarded([&] { WarnOfSuspects(*kernel, request); });
   }
   return result;
 }

@@ -89,6 +89,11 @@ void Monitor::Handle(const abi::Post& post, int device) {
     }
     return;
   }
+  if (ProcessOptions().debug_shrink != 0) {
+    if (launch && (post.descriptor & abi::kShared) == 0)
+      coverage_.NoteShrunk(launch->twin->name(), true);
+    return;
+  }
   has_findings_ = true;
   report::Finding finding = Blame(post, device, launch);
   finding.captured_at = captured_at;

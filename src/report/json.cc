@@ -80,12 +80,14 @@ std::string SummaryJson(const Summary& summary, int pid) {
     unchecked.push_back(
         {{"kernel", row.kernel}, {"reason", row.reason}, {"launches", row.launches}});
   }
-  return Line("summary", pid,
-              {{"findings", summary.findings},
+  Json json = {{"findings", summary.findings},
                {"launches", summary.launches},
                {"checked_launches", summary.checked_launches},
                {"unchecked", unchecked},
-               {"incomplete", summary.incomplete}});
+               {"incomplete", summary.incomplete}};
+  if (!summary.noticed.empty() || !summary.unnoticed.empty())
+    json["shrunk"] = {{"noticed", summary.noticed}, {"unnoticed", summary.unnoticed}};
+  return Line("summary", pid, json);
 }
 
 }  // namespace cushadow::report

@@ -10,6 +10,8 @@ namespace {
 constexpr Field kAccumulates32Bits{76, 1};  // Of HMMA.
 constexpr Field kMatrixColumns{53, 5};      // Of HGMMA and QGMMA, in eights, less one.
 constexpr Field kSparseMetadata{40, 8};     // Of HMMA and IMMA.
+constexpr Field kSecondScale{52, 8};
+
 struct Widths {
   int dest, a, b, c;
 };
@@ -136,6 +138,11 @@ void AddIrregular(const Instruction& instruction, const Opcode& opcode, Effects&
       break;
     case Op::kStg256:
       Add(effects.reads, RegisterOperand(instruction, field::kDest, false), 4);
+      break;
+    case Op::kQmma:
+    case Op::kOmma:  // Their scale factors, if they have any.
+      for (const Field at : {kSparseMetadata, kSecondScale})
+        Add(effects.reads, RegisterOperand(instruction, at, false), 2);
       break;
     case Op::kHmma:
     case Op::kImma:

@@ -166,6 +166,8 @@ enum class Op : uint16_t {
   kDmma = 0x03f,
   kStsm = 0x044,
   kVimnmx = 0x048,
+  kQmma = 0x07a,
+  kOmma = 0x07f,
   kUmov = 0x082,
   kUr2up = 0x084,
   kUimnmx = 0x085,

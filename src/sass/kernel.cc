@@ -17,6 +17,14 @@ constexpr uint32_t kBankBytes = 1 << 16;
 absl::Status Refuse(std::string_view reason) { return absl::UnimplementedError(reason); }
 absl::Status Malformed() { return absl::InvalidArgumentError("its cubin is inconsistent"); }
 
+void AddParameter(const Attribute& attribute, std::vector<Parameter>& parameters) {
+  const uint32_t ordinal = attribute.Word(1) & 0xffff;
+  const uint32_t bytes = attribute.id == AttributeId::kKparamInfo ? attribute.Word(2) >> 18
+                                                                  : attribute.Word(2) & 0xffff;
+  if (ordinal >= parameters.size()) parameters.resize(ordinal + 1);
+  parameters[ordinal] = {attribute.Word(1) >> 16, bytes};
+}
+
 class Decoder {
  public:
   Decoder(const Cubin& cubin, Family family)
@@ -49,6 +57,9 @@ class Decoder {
     for (size_t at = 0; Fits(text, at, kInstructionBytes); at += kInstructionBytes) {
       kernel_.code.push_back(Read<Instruction>(text, at).In(kernel_.family));
     }
+    // Older cubins have the count only there.
+    kernel_.registers =
+        static_cast<int>(cubin_.sections()[kernel_.text_section].header.sh_info >> 24);
     for (const Attribute& attribute : cubin_.module_attributes()) {
       if (attribute.id == AttributeId::kRegcount && attribute.Word(0) == *symbol) {
         kernel_.registers = static_cast<int>(std::min<uint32_t>(attribute.Word(1), kRZ.index));
@@ -68,7 +79,7 @@ class Decoder {
       const std::vector<uint32_t>& words = attribute.words;
       switch (attribute.id) {
         case AttributeId::kKparamInfo:
-        case AttributeId::kKparamInfoV2: AddParameter(attribute); break;
+        case AttributeId::kKparamInfoV2: AddParameter(attribute, kernel_.parameters); break;
         case AttributeId::kParamCbank: kernel_.parameter_base = attribute.Word(1) & 0xffff; break;
         case AttributeId::kCbankParamSize: kernel_.parameter_bytes = attribute.value; break;
         case AttributeId::kExterns: CUSHADOW_RETURN_IF_ERROR(ReadExterns(words)); break;
@@ -87,14 +98,6 @@ class Decoder {
       return parameter.offset + parameter.bytes <= kernel_.parameter_bytes;
     });
     return inside && kernel_.parameter_base < kBankBytes ? absl::OkStatus() : Malformed();
-  }
-
-  void AddParameter(const Attribute& attribute) {
-    const uint32_t ordinal = attribute.Word(1) & 0xffff;
-    const uint32_t bytes = attribute.id == AttributeId::kKparamInfo ? attribute.Word(2) >> 18
-                                                                    : attribute.Word(2) & 0xffff;
-    if (ordinal >= kernel_.parameters.size()) kernel_.parameters.resize(ordinal + 1);
-    kernel_.parameters[ordinal] = {attribute.Word(1) >> 16, bytes};
   }
 
   // Each entry is the branch's offset, a word of flags, a count, and that many targets.
@@ -236,6 +239,17 @@ absl::StatusOr<Kernel> DecodeKernel(const Cubin& cubin, std::string_view name) {
   if (!family)
     return Refuse(absl::StrCat("its code is for sm_", architecture, ", which cannot be rewritten"));
   return Decoder(cubin, *family).Decode(name);
+}
+
+std::vector<Parameter> ParametersOf(const Cubin& cubin, std::string_view name) {
+  std::vector<Parameter> parameters;
+  const auto info = cubin.FindSection(absl::StrCat(".nv.info.", name));
+  if (!info) return parameters;
+  for (const Attribute& attribute : ParseAttributes(cubin.sections()[*info].data)) {
+    if (attribute.id == AttributeId::kKparamInfo || attribute.id == AttributeId::kKparamInfoV2)
+      AddParameter(attribute, parameters);
+  }
+  return parameters;
 }
 
 bool UsesDeviceHeap(const Cubin& cubin, std::string_view name) {

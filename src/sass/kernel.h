@@ -75,7 +75,8 @@ struct Kernel {
 // Fails, with a reason that reads well after the kernel's name, if it cannot be rewritten.
 absl::StatusOr<Kernel> DecodeKernel(const Cubin& cubin, std::string_view name);
 
-// Whether the kernel can call malloc, even if it cannot be rewritten.
+// These work even for a kernel that cannot be rewritten.
+std::vector<Parameter> ParametersOf(const Cubin& cubin, std::string_view name);
 bool UsesDeviceHeap(const Cubin& cubin, std::string_view name);
 
 }  // namespace cushadow::sass

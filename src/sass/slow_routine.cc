@@ -243,7 +243,9 @@ class Routine {
     IfAny(kLeader, [&] { Post(page); });
 
     static_assert(offsetof(abi::DevicePage, zeros) == 0);
-    out_.Emit(Logic(kBad, kA & ~kB, kBad, kExpired));
+    out_.Emit(LoadConstant(k32, w_, layout_.HeaderWord(offsetof(abi::LaunchHeader, go_ahead))));
+    out_.Emit(Setp(kTest, kEq, w_, kRZ));
+    out_.Emit(Logic(kBad, kA & ~kB & kC, kBad, kExpired, kTest));
     out_.Emit(TestBits(kTest, descriptor_, Imm{abi::kWrites}));
     out_.Emit(Select(w_, kRZ, Imm{offsetof(abi::DevicePage, sink)}, !kTest));
     out_.Emit(MultiplyAddWide(address_, w_, Imm{1}, page, false).If(kBad));

@@ -89,8 +89,8 @@ struct LaunchHeader {
   uint64_t mailbox;
   uint64_t map;
   MapSnapshot snapshot;
-  uint64_t replay;  // If set, the address of the Replay whose snapshot applies.
-  uint64_t unused;
+  uint64_t replay;    // If set, the address of the Replay whose snapshot applies.
+  uint64_t go_ahead;  // If set, a bad access is posted but not refused.
   Bounds shared;
 };
 

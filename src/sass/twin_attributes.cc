@@ -98,7 +98,15 @@ std::vector<Attribute> TwinKernelAttributes(const Kernel& kernel, const TwinLayo
 std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, const TwinLayout& layout,
                                             int registers, SymbolMap symbols) {
   std::vector<Attribute> attributes;
-  for (Attribute attribute : kernel.cubin->module_attributes()) {
+  std::vector<Attribute> originals = kernel.cubin->module_attributes();
+  for (const AttributeId id : {kFrameSize, kMinStackSize}) {
+    const auto given = [&](const Attribute& each) {
+      return each.id == id && each.Word(0) == kernel.symbol;
+    };
+    if (std::ranges::none_of(originals, given))
+      originals.push_back(Attribute::List(id, {kernel.symbol, 0}));
+  }
+  for (Attribute& attribute : originals) {
     if (attribute.DescribesFunction() && attribute.words.size() >= 2) {
       uint32_t& value = attribute.words[1];
       if (attribute.words[0] == kernel.symbol) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/options.h"
 #include "base/per_process.h"
 #include "base/shared_pages.h"
 
@@ -35,7 +36,7 @@ bool Covers(const Record& record, uint64_t address) {
 
 struct ProcessMap {
   SharedPages<abi::MapNode> memory{abi::kMapNodes};
-  AllocationMap map{memory.span()};
+  AllocationMap map{memory.span(), ProcessOptions().debug_shrink};
 };
 
 }  // namespace
@@ -44,7 +45,7 @@ std::optional<Range> AllocationMap::View::Find(uint64_t address) const {
   for (const Records* records : {&map_.tensors_, &map_.blocks_}) {
     const Record* record = Preceding(*records, address);
     if (record != nullptr && record->Contains(address) && record->legal()) {
-      return Range{record->begin, record->end()};
+      return map_.LegalPart(*record);
     }
   }
   return std::nullopt;
@@ -61,7 +62,7 @@ std::optional<Range> AllocationMap::View::Nearest(uint64_t address) const {
   const auto consider = [&](const Record& record, uint64_t distance) {
     if (!record.legal() || distance >= least) return;
     least = distance;
-    nearest = {record.begin, record.end()};
+    nearest = map_.LegalPart(record);
   };
   for (const Records* records : {&map_.tensors_, &map_.blocks_}) {
     // A base just past a tensor is its end pointer; others are mostly shifted backwards.
@@ -138,7 +139,7 @@ Epoch AllocationMap::Now() { return View(*this).epoch(); }
 
 void AllocationMap::Insert(Records& records, const Record& record) {
   records.emplace(record.begin, std::make_unique<Record>(record));
-  if (record.legal()) legal_.Insert(record.begin, record.end());
+  if (record.legal()) legal_.Insert(record.begin, LegalPart(record).end);
 }
 
 AllocationMap::Records::iterator AllocationMap::Erase(Records& records,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -84,7 +85,9 @@ class AllocationMap {
     std::lock_guard<std::mutex> lock_;
   };
 
-  explicit AllocationMap(std::span<abi::MapNode> tree_memory) : legal_(tree_memory) {}
+  // For tests of the checks, `shrink` bytes can be cut off the end of every legal range.
+  explicit AllocationMap(std::span<abi::MapNode> tree_memory, uint64_t shrink = 0)
+      : shrink_(shrink), legal_(tree_memory) {}
 
   Epoch Now();
 
@@ -106,6 +109,9 @@ class AllocationMap {
  private:
   using Records = absl::btree_map<uint64_t, std::unique_ptr<Record>>;  // Boxed, for a flat tree.
 
+  Range LegalPart(const Record& record) const {
+    return {record.begin, record.end() - std::min(shrink_, record.bytes)};
+  }
   void Insert(Records& records, const Record& record);
   Records::iterator Erase(Records& records, Records::iterator position);
   Records::iterator Retire(Records& records, Records::iterator position, report::StackId freed_at);
@@ -116,6 +122,7 @@ class AllocationMap {
   void HideTensors(Record& block);
   void Open(Record& block);
 
+  const uint64_t shrink_;
   std::mutex mutex_;
   Epoch epoch_ = 0;
   uint64_t watched_frees_ = 0;

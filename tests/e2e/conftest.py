@@ -72,6 +72,7 @@ class Runner:
         self.folder = folder
         self.log = folder / "log.jsonl"
         self.environment = {**os.environ, "CUSHADOW_BUILD": str(BUILD), "PYTHONPATH": str(PROGRAMS)}
+        self.environment["XDG_CACHE_HOME"] = str(BUILD / "tests/cache")
         if not is_gpu:
             self.environment["LD_LIBRARY_PATH"] = str(BUILD / "tests/fake_driver")
 

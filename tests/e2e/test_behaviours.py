@@ -1,5 +1,6 @@
 """Going on after a finding, and owning up to what was not checked."""
 
+import pytest
 from conftest import PROGRAMS, PYTHON
 
 SCRIPT = PROGRAMS / "behaviours.py"
@@ -33,6 +34,19 @@ def test_report_names_the_line_in_the_kernel(run):
     lines = (PROGRAMS.parent / "kernels/kernels.cu").read_text().splitlines()
     assert "table[ids[Index()]]" in lines[access["line"] - 1]
     assert f"kernel gather ({access['file']}:{access['line']}), block" in result.stderr
+
+
+def test_suspect_argument_of_an_unchecked_kernel_is_a_warning(fake):
+    result = fake.checked(PYTHON, SCRIPT, "unchecked_with_freed_argument")
+    assert (result.status, result.findings) == (0, [])
+    assert "argument 0 of the unchecked kernel multicast points into freed memory" in result.stderr
+
+
+@pytest.mark.parametrize(("cut", "noticed"), [(4, []), (16, ["fill"])])
+def test_shrunken_bounds_change_no_result(run, cut, noticed):
+    result = run.checked(PYTHON, SCRIPT, "threads", options=[f"--debug-shrink={cut}"])
+    assert result.stdout == f"{[(n, [n, n + 1, n + 2, 0]) for n in range(4)]}\n", result
+    assert result.summary["shrunk"]["noticed"] == [*noticed, "through_table"]
 
 
 def test_kernel_without_accesses_counts_as_checked(run):

@@ -60,7 +60,9 @@ def check_against_nvdisasm(cubin, folder, most_twins):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_own_kernels(tmp_path, architecture):
     kernels = check_against_nvdisasm(BUILD / f"tests/kernels_sm{architecture}.cubin", tmp_path, 12)
-    assert {k["kernel"] for k in kernels if not k["checkable"]} <= {"multicast"}
+    # On sm_120 a copy to a cluster's shared memory is a call into the driver.
+    refused = {80: set(), 90: {"multicast"}, 100: {"multicast"}, 120: {"multicast", "tile_load"}}
+    assert {k["kernel"] for k in kernels if not k["checkable"]} == refused[architecture // 10 * 10]
     assert {k["architecture"] for k in kernels} == {f"sm_{architecture}"}
 
 

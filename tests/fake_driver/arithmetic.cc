@@ -150,6 +150,8 @@ bool Lane::Compute() {
     SetResult(value(1));
   } else if (name == "SEL") {
     SetResult(value(Predicate(field::kPredIn) ? 0 : 1));
+  } else if (instruction_.op() == Op::kUiadd3Wide) {
+    SetResult(Addend(operands[0], 2) + Addend(operands[1], 2) + Addend(operands[2], 2), 2);
   } else if (name == "IADD3") {
     add(Addend(operands[0]) + Addend(operands[1]) + Addend(operands[2]) + Carry(field::kPredIn) +
         Carry(field::kPredIn2));

@@ -128,3 +128,8 @@ CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
 
 CUresult cuStreamDestroy(CUstream /*stream*/) { return CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream /*stream*/) { return cuCtxSynchronize(); }
+
+CUresult cuDeviceGetName(char* name, int bytes, CUdevice /*device*/) {
+  snprintf(name, bytes, "Fake GPU");
+  return CUDA_SUCCESS;
+}

@@ -178,7 +178,10 @@ class Warp {
       });
     }
     const int barrier = instruction.Int(kConvergenceBarrier);
-    if (name == "BRA" && instruction.Has(field::kBranchIfAny) && enabled != 0) enabled = active_;
+    // Stands for a GPU on which an encoding means something else.
+    static const bool broken = getenv("FAKE_DRIVER_IGNORES_WARP_BRANCHES") != nullptr;
+    if (name == "BRA" && instruction.Has(field::kBranchIfAny) && enabled != 0)
+      enabled = broken ? 0 : active_;
     if (name == "BRA" || name == "RET" || instruction.op() == Op::kCall ||
         instruction.IsJumpTable()) {
       int base = Id(kRZ);

@@ -46,6 +46,12 @@ def multicast(gpu):
     print(read(out, 4))
 
 
+def unchecked_with_freed_argument(gpu):
+    out = zeros(4)
+    call("cuMemFree_v2", out)
+    gpu.launch("multicast", 1, 1, out)
+
+
 def graph(gpu):
     out, stream, captured = zeros(4), make("cuStreamCreate", 1), ctypes.c_uint64()
     call("cuStreamBeginCapture_v2", stream, 0)

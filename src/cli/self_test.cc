@@ -1,0 +1,189 @@
+#include "cli/self_test.h"
+
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "base/options.h"
+#include "base/status.h"
+#include "launch/bounds.h"
+#include "launch/driver.h"
+#include "launch/parameters.h"
+#include "launch/trust.h"
+#include "launch/twin.h"
+
+extern "C" const char cushadow_self_test_ptx[];  // NOLINT(*-avoid-c-arrays)
+asm(".pushsection .rodata\ncushadow_self_test_ptx:\n.incbin \"" CUSHADOW_SELF_TEST_PTX
+    "\"\n.byte 0\n.popsection");
+
+namespace cushadow::cli {
+namespace {
+
+using launch::DriverStatus;
+
+constexpr std::array kFamilies = {
+    "a correct run",       "loads",         "wide loads",      "stores",      "atomics",
+    "asynchronous copies", "shared memory", "loaded pointers", "bulk copies", "tiles"};
+constexpr uint32_t kFirstOfSm90 = 8;
+constexpr uint32_t kLanes = 32;
+constexpr uint32_t kWrongLane = 5;
+
+// All in one allocation, so that an access which should have been refused shows, and does not
+// fault.
+struct Arena {
+  std::array<uint32_t, 4 * kLanes> data;
+  std::array<uint64_t, 64> table;
+  std::array<std::array<uint32_t, kLanes>, 5> out;  // Sums, then families 3, 4, 8 and 9.
+  std::array<uint32_t, 2048> beyond;
+
+  bool operator==(const Arena&) const = default;
+};
+
+Arena Expected(Arena arena, uint32_t wrong, bool has_tma) {
+  std::array<uint32_t, kLanes> sums{};
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+    const auto unless = [&](uint32_t family, uint32_t value) {
+      return lane == kWrongLane && wrong == family ? 0 : value;
+    };
+    const uint32_t own = arena.data[lane];
+    const auto* four = &arena.data[4 * lane];
+    sums[lane] = unless(1, own) + unless(2, std::accumulate(four, four + 4, 0U)) +
+                 unless(6, unless(5, own)) + unless(7, own);
+    arena.out[1][lane] = unless(3, 7);
+    arena.out[2][lane] = unless(4, 9);
+    arena.out[3][lane] = has_tma && wrong != 8 ? unless(5, own) : 0;
+    arena.out[4][lane] = has_tma && wrong != 9 ? unless(5, own) : 0;
+  }
+  for (uint32_t lane = 0; lane < kLanes; ++lane)
+    arena.out[0][lane] = sums[lane] + 1000 * sums[lane ^ 1];
+  return arena;
+}
+
+class Test {
+ public:
+  absl::Status SetUp(int ordinal) {
+    CUcontext handle = nullptr;
+    CUSHADOW_RETURN_IF_ERROR(DriverStatus(CUSHADOW_DRIVER(cuInit)(0), "start"));
+    CUSHADOW_RETURN_IF_ERROR(DriverStatus(
+        CUSHADOW_DRIVER(cuDevicePrimaryCtxRetain)(&handle, ordinal), "make a context"));
+    CUSHADOW_DRIVER(cuCtxSetCurrent)(handle);
+    context_ = launch::AllContexts().Current();
+    if (!context_ || !sass::FamilyOf(context_->architecture()))
+      return absl::UnimplementedError("this GPU's kernels cannot be rewritten");
+    has_tma_ = context_->architecture() >= 90;
+    ptx_ = cushadow_self_test_ptx;
+    if (has_tma_)
+      absl::StrReplaceAll(
+          {{"\n//90", "\n"}, {".version 7.0", ".version 8.0"}, {".target sm_80", ".target sm_90"}},
+          &ptx_);
+    CUSHADOW_RETURN_IF_ERROR(
+        module_.emplace(nullptr, false, ptx_, true).CubinOf(kKernel, *context_).status());
+    CUSHADOW_RETURN_IF_ERROR(context_->Prepare());
+    CUSHADOW_RETURN_IF_ERROR(
+        DriverStatus(CUSHADOW_DRIVER(cuMemAlloc)(&base_, sizeof(Arena)), "allocate memory"));
+
+    std::iota(start_.data.begin(), start_.data.end(), 1);
+    start_.table[0] = base_;
+    const auto declare = [&](size_t offset, size_t bytes) {
+      shadow::Allocations().AddBlock({{.begin = base_ + offset, .bytes = bytes}});
+    };
+    declare(offsetof(Arena, data), sizeof start_.data);
+    declare(offsetof(Arena, table), sizeof(uint64_t));
+    declare(offsetof(Arena, out), sizeof start_.out);
+    return has_tma_ ? DescribeOutput() : absl::OkStatus();
+  }
+
+  absl::Status Run() {
+    for (const sass::Variant variant : {sass::Variant{}, {.wide = true}, {.all_slow = true}}) {
+      CUSHADOW_ASSIGN_OR_RETURN(const auto twin,
+                                launch::Twin::Build(*module_, kKernel, context_, variant));
+      for (uint32_t wrong = 0; wrong < (has_tma_ ? kFamilies.size() : kFirstOfSm90); ++wrong) {
+        const absl::Status status = Try(*twin, wrong);
+        if (!status.ok())
+          return absl::InternalError(absl::StrCat(kFamilies[wrong], ": ", status.message()));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr const char* kKernel = "self_test";
+
+  absl::Status DescribeOutput() {
+    const std::array<cuuint64_t, 2> sizes = {8, 1000};
+    const cuuint64_t stride = 32;
+    const std::array<cuuint32_t, 2> box = {8, 4};
+    const std::array<cuuint32_t, 2> steps = {1, 1};
+    return DriverStatus(
+        CUSHADOW_DRIVER(cuTensorMapEncodeTiled)(
+            &map_, CU_TENSOR_MAP_DATA_TYPE_UINT32, 2,
+            reinterpret_cast<void*>(base_ + offsetof(Arena, out)), sizes.data(), &stride,
+            box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
+            CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "make a tensor map");
+  }
+
+  absl::Status Try(const launch::Twin& twin, uint32_t wrong) {
+    std::array<uint64_t, 3> pointers = {base_, base_ + offsetof(Arena, table),
+                                        base_ + offsetof(Arena, out)};
+    std::array<void*, 5> arguments = {&map_, pointers.data(), &pointers[1], &pointers[2], &wrong};
+    launch::Parameters parameters(twin.layout());
+    CUSHADOW_RETURN_IF_ERROR(parameters.Take(arguments.data(), nullptr));
+    abi::LaunchHeader header{.launch = ++launches_};
+    context_->FillAddresses(header);
+    {
+      shadow::AllocationMap::View map(shadow::Allocations());
+      const auto find = [&](uint64_t pointer) { return map.Find(pointer); };
+      launch::FillBounds({twin.layout(), twin.variable_roots(), twin.Shared(0).end(), map, find},
+                         parameters.bytes(), header);
+      header.snapshot = map.Snapshot().value();
+    }
+    std::memcpy(&parameters.bytes()[twin.layout().header_offset], &header, sizeof header);
+
+    Arena after{};
+    CUresult result = CUSHADOW_DRIVER(cuMemcpyHtoD)(base_, &start_, sizeof start_);
+    if (result == CUDA_SUCCESS)
+      result = CUSHADOW_DRIVER(cuLaunchKernel)(twin.function(), 1, 1, 1, kLanes, 1, 1, 0, nullptr,
+                                               parameters.pointers(), nullptr);
+    if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuMemcpyDtoH)(&after, base_, sizeof after);
+    CUSHADOW_RETURN_IF_ERROR(DriverStatus(result, "run the twin"));
+    std::vector<abi::Post> posts;
+    context_->mailbox().Collect(true, posts);
+    const bool right_posts = wrong == 0 ? posts.empty()
+                                        : posts.size() == 1 && posts[0].launch == launches_ &&
+                                              posts[0].thread[0] == kWrongLane;
+    if (!right_posts)
+      return absl::InternalError(
+          absl::StrCat("the twin made ", posts.size(), " reports, or wrong ones"));
+    return after == Expected(start_, wrong, has_tma_)
+               ? absl::OkStatus()
+               : absl::InternalError("the twin's results are wrong");
+  }
+
+  std::shared_ptr<launch::Context> context_;
+  bool has_tma_ = false;
+  std::string ptx_;
+  std::optional<launch::Module> module_;
+  CUdeviceptr base_ = 0;
+  Arena start_{};
+  CUtensorMap map_{};
+  uint64_t launches_ = 0;
+};
+
+}  // namespace
+
+int SelfTest(int device, std::ostream& out) {
+  Test test;
+  if (const absl::Status status = test.SetUp(device); !status.ok()) {
+    out << "cannot run: " << status.message() << "\n";
+    return kUsageStatus;
+  }
+  out << launch::kSelfTestBegan << std::flush;
+  const absl::Status status = test.Run();
+  out << (status.ok() ? std::string(launch::kSelfTestPassed)
+                      : absl::StrCat("failed: ", status.message(), "\n"))
+      << std::flush;
+  return status.ok() ? 0 : kFindingStatus;
+}
+
+}  // namespace cushadow::cli
