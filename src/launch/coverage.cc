@@ -22,6 +22,12 @@ void Coverage::NoteShrunk(const std::string& kernel, bool noticed) {
   shrunk_[kernel] |= noticed;
 }
 
+bool Coverage::Noticed(const std::string& kernel) {
+  const std::lock_guard lock(mutex_);
+  const auto known = shrunk_.find(kernel);
+  return known != shrunk_.end() && known->second;
+}
+
 report::Summary Coverage::Summarize() {
   const std::lock_guard lock(mutex_);
   const uint64_t checked = checked_;

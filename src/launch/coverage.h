@@ -24,6 +24,7 @@ class Coverage {
 
   // With the option debug-shrink.
   void NoteShrunk(const std::string& kernel, bool noticed);
+  bool Noticed(const std::string& kernel);
 
   // Something went wrong that the counts do not show.
   void MarkIncomplete() { incomplete_ = true; }

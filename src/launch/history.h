@@ -30,50 +30,27 @@ struct LaunchRecord {
 // The latest launches of twins, kept until a post may ask about them. Thread-safe.
 class History {
  public:
-  // Far more than the driver queues on one stream.
-  static constexpr size_t kLaunches = 1 << 15;
-
   // Takes the record's parameters from `parameters`, and returns its id.
-  uint64_t Add(LaunchRecord record, std::span<const std::byte> parameters) {
-    const std::lock_guard lock(mutex_);
-    if (records_.size() < kLaunches) records_.emplace_back();
-    LaunchRecord& slot = records_[count_ % kLaunches];
-    record.id = count_++;
-    record.parameters = std::move(slot.parameters);  // Reused, to spare an allocation.
-    record.parameters.assign(parameters.begin(), parameters.end());
-    slot = std::move(record);
-    return slot.id;
-  }
+  uint64_t Add(LaunchRecord record, std::span<const std::byte> parameters);
 
   // For a graph's kernel, which stays known until long after Release.
-  uint64_t Keep(LaunchRecord record, std::span<const std::byte> parameters) {
-    const std::lock_guard lock(mutex_);
-    record.id = next_kept_++;
-    record.parameters.assign(parameters.begin(), parameters.end());
-    const uint64_t id = record.id;
-    kept_.emplace(id, std::move(record));
-    return id;
-  }
+  uint64_t Keep(LaunchRecord record, std::span<const std::byte> parameters);
+  void Release(uint64_t id);
 
-  void Release(uint64_t id) {
-    const std::lock_guard lock(mutex_);
-    released_.push_back(id);
-    if (released_.size() <= kLaunches) return;
-    kept_.erase(released_.front());
-    released_.pop_front();
-  }
-
-  std::optional<LaunchRecord> Find(uint64_t id) {
-    const std::lock_guard lock(mutex_);
-    if (const auto kept = kept_.find(id); kept != kept_.end()) return kept->second;
-    if (id >= count_ || records_[id % kLaunches].id != id) return std::nullopt;
-    return records_[id % kLaunches];
-  }
+  std::optional<LaunchRecord> Find(uint64_t id);
 
  private:
+  struct Entry {
+    LaunchRecord record;
+    uint64_t first_byte = 0;  // Counted from the first launch.
+    size_t bytes = 0;
+  };
+
   std::mutex mutex_;
-  std::vector<LaunchRecord> records_;
+  std::vector<Entry> entries_;  // Both are rings.
+  std::vector<std::byte> bytes_;
   uint64_t count_ = 0;
+  uint64_t next_byte_ = 0;
   absl::flat_hash_map<uint64_t, LaunchRecord> kept_;
   std::deque<uint64_t> released_;
   uint64_t next_kept_ = uint64_t{1} << 63;

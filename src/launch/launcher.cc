@@ -1,5 +1,6 @@
 #include "launch/launcher.h"
 
+#include "base/options.h"
 #include "base/status.h"
 #include "launch/binding.h"
 #include "launch/driver.h"
@@ -38,6 +39,11 @@ absl::Status NoteCaptured(const LaunchRequest& request) {
 absl::StatusOr<bool> LaunchTwin(Kernel& kernel, const LaunchRequest& request, Submit submit) {
   const std::shared_ptr<Context> context = ContextOf(request.stream);
   if (!context) return absl::FailedPreconditionError("its context is unknown");
+  if (ProcessOptions().debug_shrink != 0) {  // The slow path is slow, and once is enough.
+    TheMonitor().Settle(*context);
+    if (TheMonitor().coverage().Noticed(kernel.name()))
+      return absl::CancelledError("it had noticed its smaller bounds");
+  }
   Binding binding;
   CUSHADOW_RETURN_IF_ERROR(
       binding.Bind(kernel, context, request,

@@ -47,7 +47,7 @@ def main():
                         found = "refused"
                 torch.cuda.synchronize()
                 varies = any("deterministic" in str(warning.message) for warning in caught)
-                if not varies and not op.has_nondeterministic_output:
+                if not varies and not getattr(op, "has_nondeterministic_output", False):
                     digests[f"{op.name} {op.variant_test_name} {dtype} {number}"] = found
     print(json.dumps(digests))
 
