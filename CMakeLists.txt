@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(cushadow VERSION 0.1.0 LANGUAGES CXX)
 
 set(CUSHADOW_ABSEIL_SOURCE "" CACHE PATH "Source tree of abseil, to build as position-independent code")
-set(CUSHADOW_CUDA "/usr/local/cuda" CACHE PATH "A CUDA 13 toolkit: cuda.h, and nvcc for the tests")
+set(CUSHADOW_CUDA "/usr/local/cuda" CACHE PATH "A CUDA 13 toolkit: the headers of CUDA and CUPTI, and nvcc for the tests")
 option(CUSHADOW_TESTS "Offer the target 'tests'" ON)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -39,9 +39,12 @@ find_library(ZSTD_LIBRARY libzstd.a REQUIRED)
 find_library(LZ4_LIBRARY liblz4.a REQUIRED)
 find_path(CUDA_INCLUDE cuda.h PATHS "${CUSHADOW_CUDA}/include" NO_DEFAULT_PATH REQUIRED)
 
+find_path(CUPTI_INCLUDE cupti_callbacks.h PATHS "${CUSHADOW_CUDA}" PATH_SUFFIXES include extras/CUPTI/include
+          NO_DEFAULT_PATH REQUIRED)
+
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 include_directories(src)
-include_directories(SYSTEM "${CUDA_INCLUDE}" "${UNWIND_INCLUDE}")
+include_directories(SYSTEM "${CUDA_INCLUDE}" "${CUPTI_INCLUDE}" "${UNWIND_INCLUDE}")
 
 # nvcc(OUTPUT SOURCE FLAG...)
 function(nvcc output source)

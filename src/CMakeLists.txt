@@ -11,6 +11,7 @@ add_folder(report cushadow_base absl::symbolize nlohmann_json::nlohmann_json ${U
 add_folder(shadow cushadow_report)
 add_folder(sass cushadow_base ${ZSTD_LIBRARY} ${LZ4_LIBRARY})
 add_folder(launch cushadow_sass cushadow_shadow)
+add_folder(cupti cushadow_launch)
 
 # libstdc++ is linked in and hidden, or it would shadow the program's own, newer one. libgcc_s stays
 # shared, since PyTorch's exceptions pass through our allocator hook.
@@ -19,7 +20,7 @@ set(self_contained -static-libstdc++ LINKER:--gc-sections LINKER:--exclude-libs,
 file(GLOB preload_sources CONFIGURE_DEPENDS frameworks/*.cc interpose/*.cc)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/interpose/exports.map)
 add_library(cushadow_preload SHARED ${preload_sources})
-target_link_libraries(cushadow_preload PRIVATE cushadow_launch)
+target_link_libraries(cushadow_preload PRIVATE cushadow_cupti)
 target_link_options(cushadow_preload PRIVATE ${self_contained} LINKER:--version-script=${exports}
                     LINKER:-z,defs LINKER:-z,nodelete)
 set_target_properties(cushadow_preload PROPERTIES OUTPUT_NAME cushadow LINK_DEPENDS ${exports}

@@ -26,11 +26,15 @@ add_custom_target(self_test_cubin DEPENDS self_test.cubin)
 file(GLOB fake_sources CONFIGURE_DEPENDS fake_driver/*.cc)
 add_library(fake_driver SHARED ${fake_sources})
 add_dependencies(fake_driver self_test_cubin)
-target_compile_definitions(fake_driver PRIVATE
-                           CUSHADOW_SELF_TEST_CUBIN="${CMAKE_CURRENT_BINARY_DIR}/self_test.cubin")
+target_compile_definitions(fake_driver PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(fake_driver PRIVATE cushadow_sass)
 target_link_options(fake_driver PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,ALL -static-libstdc++)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
+
+add_library(fake_cupti SHARED fake_cupti/cupti.cc)
+target_link_libraries(fake_cupti PRIVATE fake_driver)
+set_target_properties(fake_cupti PROPERTIES OUTPUT_NAME cupti SOVERSION 13 CXX_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
 
 add_executable(linked_client programs/linked_client.cc)
@@ -45,4 +49,4 @@ add_executable(unit_tests ${unit_sources})
 target_compile_definitions(unit_tests PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(unit_tests PRIVATE cushadow_launch GTest::gmock GTest::gtest_main)
 
-add_custom_target(tests DEPENDS cuda_programs fake_driver linked_client cubin_tool unit_tests)
+add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_driver linked_client cubin_tool unit_tests)

@@ -99,10 +99,10 @@ need_libunwind() {
 need_cuda() {
   if nvcc --version 2>/dev/null | grep -q 'release 13\.0,'; then
     cuda=$(dirname "$(dirname "$(readlink -f "$(command -v nvcc)")")")
-    [[ -f $cuda/include/cuda.h ]] && return 0
+    [[ -f $cuda/include/cupti.h || -f $cuda/extras/CUPTI/include/cupti.h ]] && return 0
   fi
   need_wheels nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88 \
-    nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85
+    nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85 nvidia-cuda-cupti==13.0.85
   cuda=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13)
 }
 

@@ -33,6 +33,7 @@ constexpr std::array kRows = {
     Row{"keep-going", "", &Options::keep_going, "report each distinct finding; fail at the end"},
     Row{"full-stacks", "", &Options::full_stacks, "do not fold the frames inside frameworks"},
     Row{"redzone", "BYTES", &Options::redzone, "unused bytes after each tensor (default 32)"},
+    Row{"cupti", "WHICH", &Options::cupti, "auto (default), off, or the path of libcupti.so"},
     Row{"mode", "MODE", &Options::mode, "full (default); watch is not available yet"},
     Row{"virtual-devices", "N", &Options::virtual_devices,
         "1 (default); more are not available yet"},
@@ -81,6 +82,9 @@ absl::Status Validate(const Options& options) {
     problem = "option 'virtual-devices' takes a number from 1";
   } else if (options.virtual_devices > 1) {
     problem = "virtual devices are not available in this version";
+  } else if (options.cupti != "auto" && options.cupti != "off" && !options.cupti.starts_with('/')) {
+    problem = absl::StrCat("option 'cupti' takes auto, off or an absolute path, not ",
+                           Quoted(options.cupti));
   } else if (options.redzone > kMaxRedzone) {
     problem = absl::StrCat("option 'redzone' takes at most ", kMaxRedzone, " bytes");
   }

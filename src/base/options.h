@@ -20,6 +20,7 @@ struct Options {
   bool keep_going = false;
   bool full_stacks = false;
   uint32_t redzone = 32;
+  std::string cupti = "auto";
   bool debug_slow_path = false;
   uint32_t debug_shrink = 0;
 

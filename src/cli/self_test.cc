@@ -76,8 +76,9 @@ class Test {
       absl::StrReplaceAll(
           {{"\n//90", "\n"}, {".version 7.0", ".version 8.0"}, {".target sm_80", ".target sm_90"}},
           &ptx_);
-    CUSHADOW_RETURN_IF_ERROR(
-        module_.emplace(nullptr, false, ptx_, true).CubinOf(kKernel, *context_).status());
+    CUSHADOW_RETURN_IF_ERROR(module_.emplace(nullptr, false, ptx_, true, launch::JitOptions())
+                                 .CubinOf(kKernel, *context_, true)
+                                 .status());
     CUSHADOW_RETURN_IF_ERROR(context_->Prepare());
     CUSHADOW_RETURN_IF_ERROR(
         DriverStatus(CUSHADOW_DRIVER(cuMemAlloc)(&base_, sizeof(Arena)), "allocate memory"));

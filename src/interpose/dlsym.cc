@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "interpose/cupti_clients.h"
 #include "interpose/entry_points.h"
 #include "launch/driver.h"
 
@@ -22,9 +23,12 @@ void* LookUpEntryPoint(void* handle, const char* name) {
 // Returns the function that is to handle this call.
 extern "C" [[gnu::used]] void* cushadow_choose_dlsym(void* handle, const char* name) {
   // A search of the default scope finds our exports without help.
-  const bool ours = handle != RTLD_DEFAULT && handle != RTLD_NEXT && name != nullptr &&
-                    std::string_view(name).starts_with("cu") && FindEntryPoint(name) != nullptr;
-  return ours ? reinterpret_cast<void*>(&LookUpEntryPoint) : launch::RealDlsymAddress();
+  if (handle != RTLD_DEFAULT && handle != RTLD_NEXT && name != nullptr &&
+      std::string_view(name).starts_with("cu")) {
+    if (FindEntryPoint(name) != nullptr) return reinterpret_cast<void*>(&LookUpEntryPoint);
+    if (BeginsUseOfCupti(name)) return reinterpret_cast<void*>(&LookUpInCupti);
+  }
+  return launch::RealDlsymAddress();
 }
 
 // glibc resolves RTLD_NEXT and RTLD_DEFAULT from the return address, so this must be a jump.

@@ -5,9 +5,12 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "absl/strings/str_cat.h"
 #include "base/options.h"
 #include "frameworks/torch_allocator.h"
 #include "frameworks/torch_autograd.h"
+#include "interpose/bypass.h"
+#include "launch/driver.h"
 #include "launch/guarded.h"
 #include "launch/monitor.h"
 
@@ -69,20 +72,48 @@ void CatchTermination() {
   launch::ExitNow(FinishAbruptly(Monitor::kExitLimit) ? kFindingStatus : status);
 }
 
+bool Start() {
+  if (!Monitor::Start()) return false;
+  atexit(SettleAtExit);
+  at_quick_exit(FinishAtQuickExit);
+  CatchTermination();
+  return true;
+}
+
+// By then the program has found the driver's own functions, and CUPTI lets no one change a call.
+void StartInjected() {
+  Start();
+  if (const absl::Status status = WatchForBypasses(true); !status.ok()) {
+    launch::TheMonitor().coverage().MarkIncomplete();
+    report::Notice(
+        absl::StrCat("launches cannot even be counted without CUPTI: ", status.message()));
+  }
+  report::Notice(
+      "NO KERNEL WILL BE CHECKED through CUDA_INJECTION64_PATH alone; use 'cushadow run' or "
+      "LD_PRELOAD");
+}
+
 }  // namespace
 
 void NoteCudaInUse() {
   frameworks::HookTorchAllocator();
-  if (!Monitor::Start()) return;
+  if (!Start()) return;
   frameworks::StartNotingForwardStacks();
-  atexit(SettleAtExit);
-  at_quick_exit(FinishAtQuickExit);
-  CatchTermination();
+  const absl::Status status = WatchForBypasses(false);
+  if (!status.ok() && ProcessOptions().cupti.starts_with('/'))
+    report::Notice(absl::StrCat("going on without CUPTI: ", status.message()));
 }
 
 bool Exiting() { return exiting; }
 
 }  // namespace cushadow::interpose
+
+// The driver calls this during cuInit, in the library that CUDA_INJECTION64_PATH names.
+extern "C" [[gnu::visibility("default")]] int InitializeInjection() {
+  if (!cushadow::launch::OwnCall::Active())
+    cushadow::launch::Guarded(cushadow::interpose::StartInjected);
+  return 1;
+}
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-*): these replace libc's.
 extern "C" [[gnu::visibility("default")]] void _exit(int status) {

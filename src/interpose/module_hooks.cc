@@ -5,17 +5,18 @@
 
 namespace cushadow::interpose {
 
-void TrackImage(void* handle, bool is_library, const void* image, bool borrowed) {
+void TrackImage(void* handle, bool is_library, const void* image, bool borrowed,
+                launch::JitOptions jit) {
   launch::AllKernels().AddModule(
-      handle,
-      std::make_shared<launch::Module>(handle, is_library, sass::MeasureImage(image), borrowed));
+      handle, std::make_shared<launch::Module>(handle, is_library, sass::MeasureImage(image),
+                                               borrowed, std::move(jit)));
 }
 
 // If the file has gone already, the module has no image, and its kernels are listed as unchecked.
-void TrackImageFile(void* handle, bool is_library, const char* path) {
+void TrackImageFile(void* handle, bool is_library, const char* path, launch::JitOptions jit) {
   launch::AllKernels().AddModule(
-      handle,
-      std::make_shared<launch::Module>(handle, is_library, ReadFile(path).value_or(""), false));
+      handle, std::make_shared<launch::Module>(handle, is_library, ReadFile(path).value_or(""),
+                                               false, std::move(jit)));
 }
 
 bool PromisesToKeepImage(const CUlibraryOption* options, void* const* values, unsigned count) {

@@ -7,26 +7,41 @@
 
 namespace cushadow::interpose {
 
-void TrackImage(void* handle, bool is_library, const void* image, bool borrowed);
-void TrackImageFile(void* handle, bool is_library, const char* path);
+void TrackImage(void* handle, bool is_library, const void* image, bool borrowed,
+                launch::JitOptions jit);
+void TrackImageFile(void* handle, bool is_library, const char* path, launch::JitOptions jit);
 bool PromisesToKeepImage(const CUlibraryOption* options, void* const* values, unsigned count);
 void TrackExposedVariable(void* module, const CUdeviceptr* address, const size_t* bytes);
 
+// What follows the image or its path, in each of the loading functions.
+inline launch::JitOptions JitOptionsIn() { return {}; }
+inline launch::JitOptions JitOptionsIn(unsigned count, CUjit_option* options, void** values) {
+  return {count, options, values};
+}
+launch::JitOptions JitOptionsIn(CUjit_option* options, void** values, unsigned count,
+                                auto... /*rest*/) {
+  return {count, options, values};
+}
+
 inline constexpr auto kLoadModule = [](auto real, CUmodule* out, const void* image, auto... rest) {
-  return IfSucceeded(real(out, image, rest...), [&] { TrackImage(*out, false, image, false); });
+  return IfSucceeded(real(out, image, rest...),
+                     [&] { TrackImage(*out, false, image, false, JitOptionsIn(rest...)); });
 };
 
 inline constexpr auto kLoadLibrary =
     [](auto real, CUlibrary* out, const void* image, CUjit_option* jit_options, void** jit_values,
        unsigned jit_count, CUlibraryOption* options, void** values, unsigned count) {
       return IfSucceeded(
-          real(out, image, jit_options, jit_values, jit_count, options, values, count),
-          [&] { TrackImage(*out, true, image, PromisesToKeepImage(options, values, count)); });
+          real(out, image, jit_options, jit_values, jit_count, options, values, count), [&] {
+            TrackImage(*out, true, image, PromisesToKeepImage(options, values, count),
+                       {jit_count, jit_options, jit_values});
+          });
     };
 
 template <bool IsLibrary>
 inline constexpr auto kLoadFile = [](auto real, auto* out, const char* path, auto... rest) {
-  return IfSucceeded(real(out, path, rest...), [&] { TrackImageFile(*out, IsLibrary, path); });
+  return IfSucceeded(real(out, path, rest...),
+                     [&] { TrackImageFile(*out, IsLibrary, path, JitOptionsIn(rest...)); });
 };
 
 // At exit, the end of the context unloads all twins at once.

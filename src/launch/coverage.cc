@@ -33,6 +33,7 @@ report::Summary Coverage::Summarize() {
   const uint64_t checked = checked_;
   report::Summary summary{
       .launches = checked, .checked_launches = checked, .incomplete = incomplete_};
+  if (cupti_counting_) summary.cupti_launches = seen_by_cupti_;
   for (const auto& [kernel, reasons] : unchecked_) {
     for (const auto& [reason, launches] : reasons) {
       if (launches == 0) continue;

@@ -22,6 +22,10 @@ class Coverage {
   void CountUnchecked(std::string_view kernel, std::string_view reason,
                       int64_t launches = 1) noexcept;
 
+  // CUPTI's own count of launches outside graphs. It is given only if it covers the whole run.
+  void SetCuptiCounting(bool counting) { cupti_counting_ = counting; }
+  void CountSeenByCupti() { seen_by_cupti_.fetch_add(1, std::memory_order_relaxed); }
+
   // With the option debug-shrink.
   void NoteShrunk(const std::string& kernel, bool noticed);
   bool Noticed(const std::string& kernel);
@@ -33,6 +37,8 @@ class Coverage {
 
  private:
   std::atomic<int64_t> checked_{0};
+  std::atomic<uint64_t> seen_by_cupti_{0};
+  std::atomic<bool> cupti_counting_{false};
   std::atomic<bool> incomplete_{false};
   std::mutex mutex_;
   std::map<std::string, bool> shrunk_;

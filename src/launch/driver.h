@@ -19,6 +19,20 @@ void* RealDlsymAddress();
 // Null if the driver lacks the symbol, or is not loaded and `load` is false. Leaves no dlerror.
 void* DriverSymbol(const char* name, bool load);
 
+// Marks the time that this thread spends in a call of ours to the driver.
+class OwnCall {
+ public:
+  OwnCall() { ++depth_; }
+  OwnCall(const OwnCall&) = delete;
+  OwnCall& operator=(const OwnCall&) = delete;
+  ~OwnCall() { --depth_; }
+
+  static bool Active() { return depth_ != 0; }
+
+ private:
+  static constinit inline thread_local int depth_ = 0;
+};
+
 template <size_t Size>
 struct SymbolName {
   // NOLINTNEXTLINE(google-explicit-constructor, *-avoid-c-arrays): made from a literal.
@@ -45,6 +59,7 @@ struct DriverFunction<Name, CUresult(Arguments...)> {
 
   CUresult operator()(Arguments... arguments) const {
     const auto function = reinterpret_cast<CUresult (*)(Arguments...)>(Address(true));
+    const OwnCall own;
     return function != nullptr ? function(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
   }
 };

@@ -13,8 +13,6 @@
 namespace cushadow::launch {
 namespace {
 
-constexpr std::string_view kUnknownKernels = "(a graph's kernels)";
-
 // What one node of a graph runs.
 struct Part {
   std::vector<std::unique_ptr<GraphKernel>> kernels;

@@ -14,6 +14,8 @@
 
 namespace cushadow::launch {
 
+inline constexpr std::string_view kUnknownKernels = "(a graph's kernels)";
+
 // Each function makes the driver call that it is given, for the program. Thread-safe.
 class Graphs {
  public:

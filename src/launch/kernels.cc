@@ -58,7 +58,7 @@ const std::vector<sass::Parameter>& Kernel::ParametersIn(const Context& context)
   std::call_once(parameters_read_, [&] {
     if (!module_) return;
     const std::lock_guard building(PerProcess<BuildLock>().mutex);
-    if (const auto cubin = module_->CubinOf(name_, context); cubin.ok())
+    if (const auto cubin = module_->CubinOf(name_, context, false); cubin.ok())
       parameters_ = sass::ParametersOf(**cubin, name_);
   });
   return parameters_;

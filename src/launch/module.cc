@@ -2,8 +2,6 @@
 
 #include <deque>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
 #include "base/per_process.h"
 #include "base/status.h"
 #include "launch/driver.h"
@@ -28,57 +26,58 @@ class RecentCubins {
   size_t bytes_ = 0;
 };
 
-absl::StatusOr<std::string> CompilePtx(std::string ptx) {
-  CUlinkState link = nullptr;
-  CUresult result = CUSHADOW_DRIVER(cuLinkCreate)(0, nullptr, nullptr, &link);
-  CUSHADOW_RETURN_IF_ERROR(DriverStatus(result, "compile its PTX"));
-  const absl::Cleanup destroy = [&] { CUSHADOW_DRIVER(cuLinkDestroy)(link); };
-  void* cubin = nullptr;
-  size_t bytes = 0;
-  result =
-      CUSHADOW_DRIVER(cuLinkAddData)(link, CU_JIT_INPUT_PTX, ptx.data(),
-                                     std::strlen(ptx.c_str()) + 1, "twin", 0, nullptr, nullptr);
-  if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuLinkComplete)(link, &cubin, &bytes);
-  CUSHADOW_RETURN_IF_ERROR(DriverStatus(result, "compile its PTX"));
-  return std::string(static_cast<const char*>(cubin), bytes);
-}
-
 }  // namespace
 
-Module::Module(void* handle, bool is_library, std::string_view image, bool borrowed)
+Module::Module(void* handle, bool is_library, std::string_view image, bool borrowed, JitOptions jit)
     : handle_(handle),
       is_library_(is_library),
       copy_(borrowed ? "" : image),
-      image_(borrowed ? image : copy_) {}
+      image_(borrowed ? image : copy_),
+      jit_(std::move(jit)) {}
 
 absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::Open(const sass::ImageEntry& entry) {
   std::weak_ptr<const sass::Cubin>& cached = cubins_[entry.payload.data()];
   if (std::shared_ptr<const sass::Cubin> cubin = cached.lock()) return cubin;
-  const bool ptx = entry.kind == sass::ImageEntry::Kind::kPtx;
   CUSHADOW_ASSIGN_OR_RETURN(std::string bytes, sass::Unpack(entry));
-  if (ptx) {
-    CUSHADOW_ASSIGN_OR_RETURN(bytes, CompilePtx(std::move(bytes)));
-  }
   CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<const sass::Cubin> cubin,
                             sass::Cubin::Parse(std::move(bytes)));
-  if (ptx) {
-    compiled_.push_back(cubin);
-  } else {
-    PerProcess<RecentCubins>().Keep(cubin);
-  }
+  PerProcess<RecentCubins>().Keep(cubin);
   cached = cubin;
   return cubin;
 }
 
+absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::Compile(
+    const std::optional<sass::ImageEntry>& ptx, int architecture) {
+  std::shared_ptr<const sass::Cubin>& cubin = compiled_[architecture];
+  if (cubin) return cubin;
+  absl::StatusOr<std::string> bytes = jit_.CompileImage(image_);
+  if (!bytes.ok() && ptx) {
+    CUSHADOW_ASSIGN_OR_RETURN(std::string text, sass::Unpack(*ptx));
+    bytes = jit_.CompilePtx(std::move(text));
+  }
+  CUSHADOW_RETURN_IF_ERROR(bytes.status());
+  CUSHADOW_ASSIGN_OR_RETURN(cubin, sass::Cubin::Parse(*std::move(bytes)));
+  return cubin;
+}
+
 absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::CubinOf(std::string_view kernel,
-                                                                   const Context& context) {
-  absl::Status failure =
-      absl::NotFoundError(absl::StrCat("its module has no code for sm_", context.architecture()));
+                                                                   const Context& context,
+                                                                   bool may_compile) {
+  absl::Status failure = absl::NotFoundError("it is not in its module's cubin");
+  std::optional<sass::ImageEntry> ptx;
   for (const sass::ImageEntry& entry : sass::EntriesFor(image_, context.architecture())) {
+    if (entry.kind == sass::ImageEntry::Kind::kPtx) {
+      if (!ptx) ptx = entry;
+      continue;
+    }
     auto cubin = Open(entry);
     if (cubin.ok() && (*cubin)->FindKernel(kernel)) return cubin;
-    failure = cubin.ok() ? absl::NotFoundError("it is not in its module's cubin") : cubin.status();
+    if (!cubin.ok()) failure = cubin.status();
   }
+  if (!may_compile) return failure;
+  auto cubin = Compile(ptx, context.architecture());
+  if (cubin.ok() ? (*cubin)->FindKernel(kernel).has_value() : absl::IsNotFound(failure))
+    return cubin;
   return failure;
 }
 

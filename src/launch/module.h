@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "launch/context.h"
+#include "launch/jit.h"
 #include "sass/cubin.h"
 #include "sass/image.h"
 #include "sass/rewriter.h"
@@ -21,13 +22,15 @@ namespace cushadow::launch {
 class Module {
  public:
   // `borrowed` says that the program keeps the image for as long as the module.
-  Module(void* handle, bool is_library, std::string_view image, bool borrowed);
+  Module(void* handle, bool is_library, std::string_view image, bool borrowed, JitOptions jit);
 
   bool IsLibrary(const void* handle) const { return is_library_ && handle == handle_; }
 
-  // The cubin with the code that the driver runs for this kernel. PTX is compiled to get one.
+  // The cubin with the code that the driver runs for this kernel. If the image has none, the driver
+  // must compile it again, which may wait for running kernels.
   absl::StatusOr<std::shared_ptr<const sass::Cubin>> CubinOf(std::string_view kernel,
-                                                             const Context& context);
+                                                             const Context& context,
+                                                             bool may_compile);
 
   // Finds the module's variables in the current context, and enters them in the shadow map.
   sass::VariableAddresses Variables(const sass::Cubin& cubin,
@@ -42,18 +45,21 @@ class Module {
 
  private:
   absl::StatusOr<std::shared_ptr<const sass::Cubin>> Open(const sass::ImageEntry& entry);
+  absl::StatusOr<std::shared_ptr<const sass::Cubin>> Compile(
+      const std::optional<sass::ImageEntry>& ptx, int architecture);
   uint64_t Locate(const std::string& name);  // 0 if the driver does not know it.
 
   void* const handle_;
   const bool is_library_;
   const std::string copy_;
   const std::string_view image_;
+  const JitOptions jit_;
   std::atomic<bool> exposed_{false};
   std::atomic<bool> in_map_{false};
 
-  // By the entry of the image. Recently used ones are kept alive; compiled ones always.
+  // By the entry of the image. Only recently used ones are kept alive.
   absl::flat_hash_map<const char*, std::weak_ptr<const sass::Cubin>> cubins_;
-  std::vector<std::shared_ptr<const sass::Cubin>> compiled_;
+  absl::flat_hash_map<int, std::shared_ptr<const sass::Cubin>> compiled_;  // By architecture.
   absl::flat_hash_map<std::pair<std::shared_ptr<Context>, std::string>, uint64_t> addresses_;
 };
 

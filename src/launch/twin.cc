@@ -31,11 +31,12 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::str
                                                   const std::shared_ptr<Context>& context,
                                                   const sass::Variant& variant) {
   const ScopedContext scope(context->handle());
-  CUSHADOW_ASSIGN_OR_RETURN(const auto cubin, module.CubinOf(name, *context));
-  if (sass::UsesDeviceHeap(*cubin, name)) device_heap_in_use = true;
-  if (!AllContexts().capturing() && !context->WaitIdle(kIdleLimit, false)) {
+  const bool may_load = AllContexts().capturing() || context->WaitIdle(kIdleLimit, false);
+  const auto found = module.CubinOf(name, *context, may_load);
+  if (found.ok() && sass::UsesDeviceHeap(**found, name)) device_heap_in_use = true;
+  if (!may_load)
     return absl::UnavailableError("its twin could not be loaded while other kernels kept running");
-  }
+  CUSHADOW_ASSIGN_OR_RETURN(const auto cubin, found);
   const sass::VariableAddresses variables = module.Variables(*cubin, context);
   CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image, sass::Rewrite(*cubin, name, variables, variant));
   auto twin = std::make_shared<Twin>();

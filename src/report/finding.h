@@ -99,6 +99,7 @@ struct Summary {
   uint64_t findings = 0;
   uint64_t launches = 0;
   uint64_t checked_launches = 0;
+  std::optional<uint64_t> cupti_launches;
   std::vector<UncheckedKernel> unchecked;
   std::vector<std::string> noticed, unnoticed;  // Kernels, with the option debug-shrink.
   bool incomplete = false;  // Some of what the process did is not accounted for.

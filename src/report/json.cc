@@ -85,6 +85,7 @@ std::string SummaryJson(const Summary& summary, int pid) {
                {"checked_launches", summary.checked_launches},
                {"unchecked", unchecked},
                {"incomplete", summary.incomplete}};
+  if (summary.cupti_launches) json["cupti_launches"] = *summary.cupti_launches;
   if (!summary.noticed.empty() || !summary.unnoticed.empty())
     json["shrunk"] = {{"noticed", summary.noticed}, {"unnoticed", summary.unnoticed}};
   return Line("summary", pid, json);

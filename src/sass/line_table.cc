@@ -54,7 +54,7 @@ struct Unit {
     reader.Take(sizeof(uint32_t));
     address_step = reader.Fixed<uint8_t>();
     reader.Take(version >= 4 ? 2 : 1);
-    line_base = reader.Fixed<int8_t>();
+    line_base = reader.Fixed<int8_t>();  // NOLINT(bugprone-signed-char-misuse): a number.
     line_range = version <= 4 ? reader.Fixed<uint8_t>() : 0;
     opcode_base = reader.Fixed<uint8_t>();
     operand_counts = reader.Take(opcode_base - 1);

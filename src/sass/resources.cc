@@ -140,8 +140,8 @@ absl::StatusOr<Resources> FindResources(Kernel& kernel) {
     if (!written[Id(pair)] && !written[Id(pair.high())]) resources.uniform_pairs.push_back(pair);
   }
   // Blackwell's upper ones are taken last.
-  std::ranges::stable_partition(resources.uniform_pairs,
-                                [](UReg pair) { return pair.index >= 62; });
+  std::stable_partition(resources.uniform_pairs.begin(), resources.uniform_pairs.end(),
+                        [](UReg pair) { return pair.index >= 62; });
   for (int index = 0; index < kPT.index; ++index) {
     if (!written[kFirstUPred + index]) resources.uniform_predicate = Pred{index};
   }

@@ -58,9 +58,9 @@ def test_two_folders_work_wherever_they_are_copied(fake):
 def test_library_exports_only_what_it_replaces():
     listing = subprocess.check_output(["nm", "-D", "--defined-only", LIBRARY], text=True)
     names = {line.split()[-1] for line in listing.splitlines()}
-    others = {name for name in names if not re.match(r"cu[A-Z]|_ZN(2at|3c10)", name)}
+    others = {name for name in names if not re.match(r"cu(pti)?[A-Z]|_ZN(2at|3c10)", name)}
     assert "cuLaunchKernel" in names
-    assert others == {"dlsym", "_exit", "_Exit"}
+    assert others == {"dlsym", "_exit", "_Exit", "InitializeInjection"}
 
 
 def interpreters():

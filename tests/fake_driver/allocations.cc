@@ -6,8 +6,10 @@
 #include "sass/bytes.h"
 #include "sass/tensor_map.h"
 #include "state.h"
+#include "tracing.h"
 
 using cushadow::fake::Locked;
+using cushadow::fake::Traced;
 
 namespace {
 
@@ -57,8 +59,11 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t /*bytes*/) { return Unmap(addres
 
 CUresult cuMemAlloc(CUdeviceptr* out, size_t bytes) {
   if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
-  const CUresult result = cuMemAddressReserve(out, bytes, 0, 0, 0);
-  return result == CUDA_SUCCESS ? cuMemMap(*out, bytes, 0, 0, 0) : result;
+  const cuMemAlloc_v2_params arguments{out, bytes};
+  return Traced(CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2, &arguments, nullptr, [&] {
+    const CUresult result = cuMemAddressReserve(out, bytes, 0, 0, 0);
+    return result == CUDA_SUCCESS ? cuMemMap(*out, bytes, 0, 0, 0) : result;
+  });
 }
 
 CUresult cuMemAllocPitch(CUdeviceptr* out, size_t* pitch, size_t width, size_t rows,
@@ -73,7 +78,10 @@ CUresult cuMemAllocManaged(CUdeviceptr* out, size_t bytes, unsigned /*flags*/) {
 CUresult cuMemAllocAsync(CUdeviceptr* out, size_t bytes, CUstream /*stream*/) {
   return cuMemAlloc(out, bytes);
 }
-CUresult cuMemFree(CUdeviceptr address) { return Unmap(address); }
+CUresult cuMemFree(CUdeviceptr address) {
+  return Traced(CUPTI_DRIVER_TRACE_CBID_cuMemFree_v2, &address, nullptr,
+                [&] { return Unmap(address); });
+}
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream /*stream*/) { return Unmap(address); }
 
 CUresult cuMemGetAddressRange(CUdeviceptr* begin, size_t* bytes, CUdeviceptr address) {

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <iostream>
 
 #include "state.h"
@@ -44,7 +45,18 @@ CUresult Locked::Synchronize() const {
 using cushadow::fake::Locked;
 using cushadow::fake::stack;
 
-CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
+CUresult cuInit(unsigned /*flags*/) {
+  static std::atomic_flag initialized;
+  const char* tool = getenv("CUDA_INJECTION64_PATH");
+  if (tool != nullptr && !initialized.test_and_set())
+    reinterpret_cast<int (*)()>(dlsym(dlopen(tool, RTLD_NOW), "InitializeInjection"))();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuGetErrorName(CUresult /*error*/, const char** name) {
   *name = "an error of the fake driver";

@@ -5,6 +5,7 @@
 
 #include "sass/bytes.h"
 #include "state.h"
+#include "tracing.h"
 
 namespace cushadow::fake {
 namespace {
@@ -56,6 +57,19 @@ Grid Describe(const CUfunc_st& function, const Memory& memory) {
   return grid;
 }
 
+CUresult Launch(const CUDA_KERNEL_NODE_PARAMS& launch) {
+  const Locked state;
+  const unsigned allowed = launch.func->attributes[CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES];
+  if (launch.blockDimX > kMaxThreads ||
+      launch.sharedMemBytes > std::max(allowed, kDefaultSharedBytes))
+    return CUDA_ERROR_INVALID_VALUE;
+  CUgraphNode node = nullptr;
+  if (state->capture != nullptr)
+    return cuGraphAddKernelNode(&node, state->capture, nullptr, 0, &launch);
+  state->queue.push_back(Prepare(launch));
+  return state->fault;
+}
+
 }  // namespace
 
 QueuedLaunch Prepare(const CUDA_KERNEL_NODE_PARAMS& launch) {
@@ -68,25 +82,17 @@ QueuedLaunch Prepare(const CUDA_KERNEL_NODE_PARAMS& launch) {
 
 }  // namespace cushadow::fake
 
-using cushadow::fake::Locked;
-
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned /*grid_y*/,
                         unsigned /*grid_z*/, unsigned threads, unsigned /*block_y*/,
-                        unsigned /*block_z*/, unsigned shared_bytes, CUstream /*stream*/,
+                        unsigned /*block_z*/, unsigned shared_bytes, CUstream stream,
                         void** arguments, void** extra) {
-  const Locked state;
-  const unsigned allowed = function->attributes[CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES];
-  if (threads > cushadow::fake::kMaxThreads ||
-      shared_bytes > std::max(allowed, cushadow::fake::kDefaultSharedBytes)) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  const CUDA_KERNEL_NODE_PARAMS launch{function, blocks,       1,         1,    threads, 1,
-                                       1,        shared_bytes, arguments, extra};
-  CUgraphNode node = nullptr;
-  if (state->capture != nullptr)
-    return cuGraphAddKernelNode(&node, state->capture, nullptr, 0, &launch);
-  state->queue.push_back(cushadow::fake::Prepare(launch));
-  return state->fault;
+  const cuLaunchKernel_params traced{function, blocks,       1,      1,         threads, 1,
+                                     1,        shared_bytes, stream, arguments, extra};
+  return cushadow::fake::Traced(
+      CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &traced, function->name.c_str(), [&] {
+        return cushadow::fake::Launch(
+            {function, blocks, 1, 1, threads, 1, 1, shared_bytes, arguments, extra});
+      });
 }
 
 // NOLINTNEXTLINE(readability-identifier-naming): the driver's name.

@@ -5,10 +5,12 @@
 #include "base/files.h"
 #include "sass/image.h"
 #include "state.h"
+#include "tracing.h"
 
 namespace {
 
 using cushadow::fake::Locked;
+using cushadow::fake::Traced;
 using cushadow::sass::Cubin;
 
 void PlaceSections(CUmod_st& module) {
@@ -36,17 +38,33 @@ void PlaceSections(CUmod_st& module) {
   }
 }
 
-}  // namespace
-
-CUresult cuModuleLoadData(CUmodule* out, const void* image) {
+// Of PTX, it can "compile" only the tests' own kernels, which the build did for it.
+CUresult Load(CUmodule* out, const void* image) {
   for (const auto& entry : cushadow::sass::EntriesFor(cushadow::sass::MeasureImage(image), 90)) {
-    auto cubin = Cubin::Parse(cushadow::sass::Unpack(entry).value_or(""));
+    std::string bytes = cushadow::sass::Unpack(entry).value_or("");
+    if (bytes.find(".entry fill(") != std::string::npos && !bytes.starts_with(ELFMAG))
+      bytes = cushadow::ReadFile(CUSHADOW_TEST_BUILD "/kernels_sm90.cubin").value();
+    auto cubin = Cubin::Parse(std::move(bytes));
     if (!cubin.ok()) continue;
     *out = new CUmod_st{*std::move(cubin)};
     PlaceSections(**out);
+    cushadow::fake::AnnounceCubin((*out)->cubin->bytes());
     return CUDA_SUCCESS;
   }
   return CUDA_ERROR_NO_BINARY_FOR_GPU;
+}
+
+}  // namespace
+
+CUresult cuModuleLoadData(CUmodule* out, const void* image) {
+  const cuModuleLoadData_params arguments{out, image};
+  return Traced(CUPTI_DRIVER_TRACE_CBID_cuModuleLoadData, &arguments, nullptr,
+                [&] { return Load(out, image); });
+}
+
+CUresult cuModuleLoadDataEx(CUmodule* out, const void* image, unsigned /*count*/,
+                            CUjit_option* /*options*/, void** /*values*/) {
+  return cuModuleLoadData(out, image);
 }
 
 CUresult cuModuleLoadFatBinary(CUmodule* out, const void* image) {
@@ -67,10 +85,13 @@ CUresult cuModuleUnload(CUmodule module) {
 }
 
 CUresult cuModuleGetFunction(CUfunction* out, CUmodule module, const char* name) {
-  const Locked state;
-  if (!module->cubin->FindKernel(name)) return CUDA_ERROR_NOT_FOUND;
-  *out = &module->functions.try_emplace(name, CUfunc_st{module, name}).first->second;
-  return CUDA_SUCCESS;
+  const cuModuleGetFunction_params arguments{out, module, name};
+  return Traced(CUPTI_DRIVER_TRACE_CBID_cuModuleGetFunction, &arguments, nullptr, [&] {
+    const Locked state;
+    if (!module->cubin->FindKernel(name)) return CUDA_ERROR_NOT_FOUND;
+    *out = &module->functions.try_emplace(name, CUfunc_st{module, name}).first->second;
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* bytes, CUmodule module, const char* name) {
@@ -123,7 +144,7 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
   return CUDA_SUCCESS;
 }
 
-// The only PTX that this driver can "compile" is the self-test's, which the build did for it.
+// The only PTX that this driver can "link" is the self-test's, which the build did for it.
 CUresult cuLinkCreate(unsigned /*count*/, CUjit_option* /*options*/, void** /*values*/,
                       CUlinkState* /*out*/) {
   return CUDA_SUCCESS;
@@ -139,7 +160,7 @@ CUresult cuLinkAddData(CUlinkState /*state*/, CUjitInputType /*type*/, void* tex
 }
 
 CUresult cuLinkComplete(CUlinkState /*state*/, void** cubin, size_t* bytes) {
-  static std::string image = cushadow::ReadFile(CUSHADOW_SELF_TEST_CUBIN).value();
+  static std::string image = cushadow::ReadFile(CUSHADOW_TEST_BUILD "/self_test.cubin").value();
   *cubin = image.data();
   *bytes = image.size();
   return CUDA_SUCCESS;

@@ -122,6 +122,18 @@ def map_built_in_the_kernel(bug):
     return target.sum().item()
 
 
+def profiled(_bug):
+    x = torch.ones(256, 256, device="cuda") + 1
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(3):
+            (x @ x).softmax(0).add(1).sum().item()
+    return sorted(
+        (e.key, e.count)
+        for e in profile.key_averages()
+        if "Memcpy" not in e.key and e.self_device_time_total
+    )
+
+
 def worker_that_leaves(bug):
     if os.fork() == 0:
         add_one[(1,)](

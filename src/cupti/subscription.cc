@@ -1,0 +1,113 @@
+#include "cupti/subscription.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "absl/strings/str_cat.h"
+#include "base/options.h"
+#include "base/per_process.h"
+#include "base/status.h"
+#include "cupti/launches.h"
+#include "cupti/library.h"
+#include "launch/driver.h"
+#include "launch/guarded.h"
+#include "launch/jit.h"
+
+namespace cushadow::cupti {
+namespace {
+
+struct Subscription {
+  std::recursive_mutex mutex;  // CUPTI may call the driver, and so us, while it starts.
+  bool tried = false;
+  Library library;
+  CUpti_SubscriberHandle handle = nullptr;
+  std::span<const Observer> observers;
+};
+
+void NoteCall(const Subscription& subscription, CUpti_CallbackId id,
+              const CUpti_CallbackData& call) {
+  if (call.callbackSite != CUPTI_API_EXIT ||
+      *static_cast<const CUresult*>(call.functionReturnValue) != CUDA_SUCCESS ||
+      NoteIfLaunch(id, call) || launch::OwnCall::Active()) {
+    return;
+  }
+  const auto observer = std::ranges::find(subscription.observers, id, &Observer::call);
+  if (observer != subscription.observers.end()) observer->note(call.functionParams);
+}
+
+void Callback(void* subscription, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+              const void* data) {
+  launch::Guarded([&] {
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
+      NoteCall(*static_cast<const Subscription*>(subscription), id,
+               *static_cast<const CUpti_CallbackData*>(data));
+    } else if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
+      const auto& module = *static_cast<const CUpti_ModuleResourceData*>(
+          static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
+      launch::NoteLoadedCubin({module.pCubin, module.cubinSize});
+    }
+  });
+}
+
+// A Python program may yet import a framework, which would then get our copy in place of its own.
+bool IsPython() {
+  const bool found = launch::RealDlsym(RTLD_DEFAULT, "Py_IsInitialized") != nullptr;
+  dlerror();
+  return found;
+}
+
+// Nsight Systems and compute-sanitizer come in this way, and need the driver's callbacks.
+bool AnotherToolIsInjected() {
+  const char* path = getenv("CUDA_INJECTION64_PATH");
+  return path != nullptr && *path != '\0' && !std::string_view(path).ends_with("libcushadow.so");
+}
+
+// An older CUPTI refuses the calls that it does not know, which its driver lacks too.
+void EnableCallbacks(const Subscription& subscription) {
+  const auto enable = [&](CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+    subscription.library.enable(1, subscription.handle, domain, id);
+  };
+  for (const CUpti_CallbackId id : LaunchCalls()) enable(CUPTI_CB_DOMAIN_DRIVER_API, id);
+  for (const Observer& each : subscription.observers) enable(CUPTI_CB_DOMAIN_DRIVER_API, each.call);
+  enable(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED);
+}
+
+}  // namespace
+
+absl::Status Subscribe(std::span<const Observer> observers, bool needed) {
+  auto& subscription = PerProcess<Subscription>();
+  const std::lock_guard lock(subscription.mutex);
+  const std::string& wish = ProcessOptions().cupti;
+  if (subscription.tried) return absl::OkStatus();
+  if (wish == "off") return absl::CancelledError("it is turned off");
+  if (!needed && AnotherToolIsInjected()) return absl::CancelledError("another tool needs it");
+  CUSHADOW_ASSIGN_OR_RETURN(subscription.library,
+                            OpenLibrary(wish == "auto" ? "" : wish, needed || !IsPython()));
+  subscription.tried = true;
+  subscription.observers = observers;
+  const CUptiResult result =
+      subscription.library.subscribe(&subscription.handle, Callback, &subscription);
+  if (result != CUPTI_SUCCESS) {
+    subscription.handle = nullptr;
+    return absl::UnavailableError(absl::StrCat("it refused a subscriber with error ", result));
+  }
+  EnableCallbacks(subscription);
+  launch::TheMonitor().coverage().SetCuptiCounting(true);
+  launch::SetCubinsAnnounced(true);
+  return absl::OkStatus();
+}
+
+void StepAside(const void* function) {
+  auto& subscription = PerProcess<Subscription>();
+  const std::lock_guard lock(subscription.mutex);
+  subscription.tried = true;
+  if (subscription.handle == nullptr) return;
+  launch::SetCubinsAnnounced(false);
+  launch::TheMonitor().coverage().SetCuptiCounting(false);
+  subscription.library.unsubscribe(std::exchange(subscription.handle, nullptr));
+  if (!subscription.library.Holds(function)) subscription.library.finalize();
+}
+
+}  // namespace cushadow::cupti

@@ -1,0 +1,25 @@
+// Our subscription to CUPTI's callbacks. CUPTI takes one subscriber, so ours yields to any other.
+// Thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "absl/status/status.h"
+
+namespace cushadow::cupti {
+
+// Hears of one of the driver's functions, after a call that we did not make has succeeded.
+struct Observer {
+  uint32_t call;                        // CUPTI's number for the function.
+  void (*note)(const void* arguments);  // They lie in order, as in a structure.
+};
+
+// Tries once in a process, unless no CUPTI could be found. `observers` must last. `needed` says
+// that CUPTI is our only view of the driver.
+absl::Status Subscribe(std::span<const Observer> observers, bool needed);
+
+// Before the program first uses `function` of some copy of CUPTI. There is no way back.
+void StepAside(const void* function);
+
+}  // namespace cushadow::cupti
