@@ -37,17 +37,27 @@ Json SiteJson(sass::Index index, const MemoryAccess& access) {
   return site;
 }
 
-absl::Status TryRewriting(const sass::Cubin& cubin, const std::string& name) {
-  sass::VariableAddresses variables;  // Any will do.
-  for (const uint32_t symbol : cubin.Variables()) variables[symbol] = uint64_t{symbol + 1} << 32;
+Json SitesJson(const sass::Kernel& kernel) {
+  Json sites = Json::array();
+  for (const sass::Site& site : kernel.sites) {
+    if (site.access.stray_call) continue;
+    const sass::Part& part = kernel.PartOf(site.index);
+    sites.push_back(SiteJson(site.index - part.first, site.access));
+    if (part.first != 0) sites.back()["function"] = kernel.cubin->symbols()[part.symbol].name;
+  }
+  return sites;
+}
+
+absl::Status TryRewriting(const sass::Cubin& cubin, const std::string& name,
+                          const sass::Linkage& linkage) {
   try {
-    return sass::Rewrite(cubin, name, variables, {}).status();
+    return sass::Rewrite(cubin, name, linkage, {}).status();
   } catch (const std::exception& error) {
     return absl::InternalError(error.what());
   }
 }
 
-void AddKernel(const std::string& name, int architecture, const std::vector<sass::Site>& sites,
+void AddKernel(const std::string& name, int architecture, const Json& sites,
                const absl::Status& verdict, bool json, Listing& listing) {
   ++listing.kernels;
   listing.checkable += verdict.ok() ? 1 : 0;
@@ -64,8 +74,7 @@ void AddKernel(const std::string& name, int architecture, const std::vector<sass
                {"architecture", target},
                {"checkable", verdict.ok()}};
   if (!verdict.ok()) line["reason"] = verdict.message();
-  line["sites"] = Json::array();
-  for (const sass::Site& site : sites) line["sites"].push_back(SiteJson(site.index, site.access));
+  line["sites"] = sites;
   absl::StrAppend(&listing.text, line.dump(-1, ' ', false, Json::error_handler_t::replace), "\n");
 }
 
@@ -74,13 +83,15 @@ Listing List(const sass::ImageEntry& entry, bool json) {
   const absl::StatusOr<std::string> bytes = sass::Unpack(entry);
   const auto cubin = bytes.ok() ? sass::Cubin::Parse(*bytes) : bytes.status();
   if (!cubin.ok()) {
-    AddKernel("(a cubin's kernels)", entry.architecture, {}, cubin.status(), json, listing);
+    AddKernel("(a cubin's kernels)", entry.architecture, Json::array(), cubin.status(), json,
+              listing);
     return listing;
   }
+  const sass::Linkage linkage = sass::Linkage::Invented(**cubin);
   for (const std::string& name : (*cubin)->KernelNames()) {
-    const absl::StatusOr<sass::Kernel> kernel = sass::DecodeKernel(**cubin, name);
-    AddKernel(name, entry.architecture, kernel.ok() ? kernel->sites : std::vector<sass::Site>(),
-              TryRewriting(**cubin, name), json, listing);
+    const absl::StatusOr<sass::Kernel> kernel = sass::DecodeKernel(**cubin, name, linkage);
+    AddKernel(name, entry.architecture, kernel.ok() ? SitesJson(*kernel) : Json::array(),
+              TryRewriting(**cubin, name, linkage), json, listing);
   }
   return listing;
 }

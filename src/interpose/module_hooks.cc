@@ -33,6 +33,11 @@ void TrackExposedVariable(void* module, const CUdeviceptr* address, const size_t
   const std::shared_ptr<launch::Module> owner = launch::AllKernels().FindModule(module);
   if (owner) owner->NoteVariableExposed();
   launch::TrackVariable(owner.get(), *address, *bytes);
+  const std::shared_ptr<launch::Context> context = launch::AllContexts().Current();
+  if (owner && context && *bytes % sizeof(void*) == 0) {  // It may hold a function's address.
+    const std::lock_guard building(launch::BuildLock());
+    owner->FindFunctions(context);
+  }
 }
 
 }  // namespace cushadow::interpose

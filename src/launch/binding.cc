@@ -33,6 +33,7 @@ absl::Status Binding::Bind(Kernel& kernel, const std::shared_ptr<Context>& conte
                            const LaunchRequest& request, Find find) {
   CUSHADOW_ASSIGN_OR_RETURN(twin_, kernel.TwinIn(context, std::nullopt));
   if (twin_->function() == nullptr) return absl::OkStatus();
+  if (twin_->stray_call() != 0) twin_ = kernel.Extend(context, twin_);
   CUSHADOW_RETURN_IF_ERROR(context->Prepare());
   CUSHADOW_ASSIGN_OR_RETURN(const sass::Variant fastest, Fill(request, find));
   if (fastest == twin_->layout().variant) return absl::OkStatus();

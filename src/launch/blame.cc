@@ -109,7 +109,9 @@ report::Finding Blame(const abi::Post& post, int device,
         std::ranges::find(layout.sites, post.site, &sass::TwinLayout::SlowSite::return_offset);
     if (site != layout.sites.end()) {
       finding.access.instruction_offset = site->original_offset;
-      finding.access.source = {.file = site->source.file, .line = site->source.line};
+      finding.access.source = {.function = report::Demangle(site->function),
+                               .file = site->source.file,
+                               .line = site->source.line};
       if (site->kind == sass::MemoryAccess::Kind::kAtomic)
         finding.access.operation = report::Operation::kAtomic;
       if ((post.descriptor & abi::kTile) != 0) suspects = SuspectsOfTile(post, *launch);

@@ -24,6 +24,17 @@ absl::StatusOr<CUdeviceptr> MapForDevice(std::span<T> memory) {
   return address;
 }
 
+// The null stream would wait for the program's work.
+template <class Work>
+CUresult InOwnStream(Work work) {
+  CUstream stream = nullptr;
+  CUresult result = CUSHADOW_DRIVER(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING);
+  if (result == CUDA_SUCCESS) result = work(stream);
+  if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuStreamSynchronize)(stream);
+  if (stream != nullptr) CUSHADOW_DRIVER(cuStreamDestroy)(stream);
+  return result;
+}
+
 }  // namespace
 
 Context::Context(CUcontext handle) : handle_(handle) {
@@ -46,14 +57,11 @@ absl::Status Context::MapHostMemory() {
 
 absl::Status Context::AllocateDevicePage() {
   CUdeviceptr page = 0;
-  CUstream stream = nullptr;  // Our own: the null stream would wait for the program's work.
   CUresult result = CUSHADOW_DRIVER(cuMemAlloc)(&page, sizeof(abi::DevicePage));
-  if (result == CUDA_SUCCESS)
-    result = CUSHADOW_DRIVER(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING);
-  if (result == CUDA_SUCCESS)
-    result = CUSHADOW_DRIVER(cuMemsetD8Async)(page, 0, sizeof(abi::DevicePage), stream);
-  if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuStreamSynchronize)(stream);
-  if (stream != nullptr) CUSHADOW_DRIVER(cuStreamDestroy)(stream);
+  const auto clear = [&](CUstream stream) {
+    return CUSHADOW_DRIVER(cuMemsetD8Async)(page, 0, sizeof(abi::DevicePage), stream);
+  };
+  if (result == CUDA_SUCCESS) result = InOwnStream(clear);
   if (result == CUDA_SUCCESS) {
     header_.device_page = page;
   } else if (page != 0) {
@@ -79,6 +87,15 @@ void Context::FillAddresses(abi::LaunchHeader& header) {
   header.device_page = header_.device_page;
   header.mailbox = header_.mailbox;
   header.map = header_.map;
+}
+
+std::string Context::Read(uint64_t address, size_t bytes) const {
+  const ScopedContext scope(handle_);
+  std::string content(bytes, '\0');
+  const auto copy = [&](CUstream stream) {
+    return CUSHADOW_DRIVER(cuMemcpyDtoHAsync)(content.data(), address, bytes, stream);
+  };
+  return InOwnStream(copy) == CUDA_SUCCESS ? content : "";
 }
 
 uint64_t Context::TakeReplaySlot() {

@@ -33,6 +33,9 @@ class Context {
   // After Prepare.
   void FillAddresses(abi::LaunchHeader& header);
 
+  // Copies device memory without waiting for the program's work. Empty if that fails.
+  std::string Read(uint64_t address, size_t bytes) const;
+
   // Device memory for a graph's abi::Replay; 0 if there is none to be had.
   uint64_t TakeReplaySlot();
   void ReturnReplaySlot(uint64_t slot);

@@ -14,10 +14,6 @@ namespace {
 
 constexpr int kMaxVariants = 6;
 
-struct BuildLock {
-  std::mutex mutex;
-};
-
 }  // namespace
 
 std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Kernel::Known(
@@ -39,14 +35,14 @@ absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Conte
   if (auto known = Known(*context, variant)) return *std::move(known);
   if (!module_)
     return absl::NotFoundError("its module was loaded in a way that cushadow does not see");
-  const std::lock_guard building(PerProcess<BuildLock>().mutex);
+  const std::lock_guard building(BuildLock());
   if (auto known = Known(*context, variant)) return *std::move(known);
   if (!variant) variant = {.all_slow = ProcessOptions().debug_slow_path};
   absl::Status trust;
   if (sass::FamilyOf(context->architecture()))
     trust = TrustTwins(context->device(), context->architecture());
   absl::StatusOr<std::shared_ptr<Twin>> twin =
-      trust.ok() ? Twin::Build(*module_, name_, context, *variant) : trust;
+      trust.ok() ? Twin::Build(*module_, name_, context, *variant, called_) : trust;
   if (absl::IsUnavailable(twin.status())) return twin;
   const std::lock_guard lock(mutex_);
   std::erase_if(twins_, [](const Built& built) { return built.context->destroyed(); });
@@ -54,10 +50,34 @@ absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Conte
   return twin;
 }
 
+std::shared_ptr<Twin> Kernel::Extend(const std::shared_ptr<Context>& context,
+                                     const std::shared_ptr<Twin>& twin) {
+  const std::lock_guard building(BuildLock());
+  const uint64_t address = twin->stray_call();
+  twin->NoteStrayCall(0);
+  if (!module_->HasFunctionAt(address, context) || !tried_calls_.insert(address).second)
+    return twin;
+  called_.push_back(address);
+  const sass::Variant variant = twin->layout().variant;
+  const auto larger = Twin::Build(*module_, name_, context, variant, called_);
+  if (!larger.ok()) {
+    called_.pop_back();
+    if (absl::IsUnavailable(larger.status())) tried_calls_.erase(address);
+    return twin;
+  }
+  // The smaller ones may still be running, or be in a graph.
+  const std::lock_guard lock(mutex_);
+  const auto outdated = [&](const Built& built) { return built.context == context; };
+  std::ranges::copy_if(twins_, std::back_inserter(replaced_), outdated);
+  std::erase_if(twins_, outdated);
+  twins_.insert(twins_.begin(), {context, variant, larger});
+  return *larger;
+}
+
 const std::vector<sass::Parameter>& Kernel::ParametersIn(const Context& context) {
   std::call_once(parameters_read_, [&] {
     if (!module_) return;
-    const std::lock_guard building(PerProcess<BuildLock>().mutex);
+    const std::lock_guard building(BuildLock());
     if (const auto cubin = module_->CubinOf(name_, context, false); cubin.ok())
       parameters_ = sass::ParametersOf(**cubin, name_);
   });
@@ -85,7 +105,8 @@ void Kernel::NoteAttributesChanged(std::optional<CUfunc_cache> cache) {
 
 void Kernel::UnloadTwins() {
   std::unique_lock lock(mutex_);
-  const auto twins = std::exchange(twins_, {});
+  std::vector<Built> twins = std::exchange(twins_, {});
+  std::ranges::copy(std::exchange(replaced_, {}), std::back_inserter(twins));
   lock.unlock();
   for (const auto& [context, variant, twin] : twins) {
     if (twin.ok()) (*twin)->Unload();

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "launch/context.h"
 #include "launch/module.h"
@@ -31,6 +32,11 @@ class Kernel {
   // The twin of that variant or, without one, the last that was asked for. Built when first needed.
   absl::StatusOr<std::shared_ptr<Twin>> TwinIn(const std::shared_ptr<Context>& context,
                                                std::optional<sass::Variant> variant);
+
+  // After a stray call of `twin`: one that has that function too, if it can be built, or else
+  // `twin`.
+  std::shared_ptr<Twin> Extend(const std::shared_ptr<Context>& context,
+                               const std::shared_ptr<Twin>& twin);
 
   // For a kernel without a twin. Empty if they are unknown.
   const std::vector<sass::Parameter>& ParametersIn(const Context& context);
@@ -60,8 +66,14 @@ class Kernel {
   const std::shared_ptr<Module> module_;
   const std::string name_;
 
+  // Under the BuildLock: the functions that its twins have because it called them, and all that it
+  // called.
+  std::vector<uint64_t> called_;
+  absl::flat_hash_set<uint64_t> tried_calls_;
+
   std::mutex mutex_;
   std::vector<Built> twins_;  // The last that was asked for comes first.
+  std::vector<Built> replaced_;
   std::once_flag parameters_read_;
   std::vector<sass::Parameter> parameters_;
   std::atomic<uint64_t> suspicions_{0};

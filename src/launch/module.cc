@@ -1,10 +1,14 @@
 #include "launch/module.h"
 
+#include <algorithm>
 #include <deque>
+#include <set>
 
 #include "base/per_process.h"
 #include "base/status.h"
 #include "launch/driver.h"
+#include "sass/bytes.h"
+#include "sass/call_graph.h"
 #include "shadow/allocation_map.h"
 
 namespace cushadow::launch {
@@ -27,6 +31,13 @@ class RecentCubins {
 };
 
 }  // namespace
+
+std::mutex& BuildLock() {
+  struct Lock {
+    std::mutex mutex;
+  };
+  return PerProcess<Lock>().mutex;
+}
 
 Module::Module(void* handle, bool is_library, std::string_view image, bool borrowed, JitOptions jit)
     : handle_(handle),
@@ -97,16 +108,70 @@ uint64_t Module::Locate(const std::string& name) {
   return address;
 }
 
-sass::VariableAddresses Module::Variables(const sass::Cubin& cubin,
-                                          const std::shared_ptr<Context>& context) {
-  sass::VariableAddresses addresses;
-  for (const uint32_t symbol : cubin.Variables()) {
-    const auto [known, fresh] =
-        addresses_.try_emplace({context, std::string(cubin.symbols()[symbol].name)});
+sass::SymbolAddresses Module::Variables(const sass::Cubin& cubin,
+                                        const std::shared_ptr<Context>& context) {
+  const std::vector<uint32_t> variables = cubin.Variables();
+  absl::flat_hash_map<std::string_view, int> namesakes;
+  for (const uint32_t symbol : variables) ++namesakes[cubin.symbols()[symbol].name];
+  sass::SymbolAddresses addresses;
+  absl::flat_hash_map<uint32_t, std::set<uint64_t>> sections;  // Where each seems to begin.
+  for (const uint32_t symbol : variables) {
+    const auto& [name, entry] = cubin.symbols()[symbol];
+    if (namesakes[name] > 1) continue;
+    const auto [known, fresh] = addresses_.try_emplace({context, std::string(name)});
     if (fresh) known->second = Locate(known->first.second);
-    if (known->second != 0) addresses[symbol] = known->second;
+    if (known->second == 0) continue;
+    addresses[symbol] = known->second;
+    sections[entry.st_shndx].insert(known->second - entry.st_value);
+  }
+  // Each file that was linked in has its own "$str". Those are found by their neighbours.
+  for (const uint32_t symbol : variables) {
+    const auto& [name, entry] = cubin.symbols()[symbol];
+    if (namesakes[name] == 1 || sections[entry.st_shndx].size() != 1) continue;
+    addresses[symbol] = *sections[entry.st_shndx].begin() + entry.st_value;
+    TrackVariable(this, addresses[symbol], entry.st_size);
   }
   return addresses;
+}
+
+sass::SymbolAddresses Module::Addresses(const sass::Cubin& cubin,
+                                        const std::shared_ptr<Context>& context) {
+  sass::SymbolAddresses addresses = Variables(cubin, context);
+  // The driver loads only the first cubin that fits, but we may have been given another.
+  for (const auto& [symbol, address] : functions_[context]) {
+    if (symbol < cubin.symbols().size() && cubin.symbols()[symbol].IsOwnFunction())
+      addresses[symbol] = address;
+  }
+  return addresses;
+}
+
+void Module::FindFunctions(const sass::Cubin* cubin, const std::shared_ptr<Context>& context) {
+  if (!functions_.try_emplace(context).second || cubin == nullptr) return;
+  const std::vector<sass::FunctionSlot> slots = sass::FunctionSlots(*cubin);
+  if (slots.empty()) return;
+  const sass::SymbolAddresses variables = Variables(*cubin, context);
+  absl::flat_hash_map<uint32_t, std::string> contents;
+  for (const sass::FunctionSlot& slot : slots) {
+    const auto place = variables.find(slot.variable);
+    if (place == variables.end()) continue;
+    const auto [content, fresh] = contents.try_emplace(slot.variable);
+    if (fresh)
+      content->second = context->Read(place->second, cubin->symbols()[slot.variable].entry.st_size);
+    if (const auto address = sass::Read<uint64_t>(content->second, slot.offset); address != 0)
+      functions_[context][slot.function] = address;
+  }
+}
+
+void Module::FindFunctions(const std::shared_ptr<Context>& context) {
+  if (functions_.contains(context)) return;
+  const std::vector<sass::ImageEntry> entries = sass::EntriesFor(image_, context->architecture());
+  const bool compiled = !entries.empty() && entries.front().kind == sass::ImageEntry::Kind::kCubin;
+  FindFunctions(compiled ? Open(entries.front()).value_or(nullptr).get() : nullptr, context);
+}
+
+bool Module::HasFunctionAt(uint64_t address, const std::shared_ptr<Context>& context) {
+  return std::ranges::any_of(functions_[context],
+                             [&](const auto& each) { return each.second == address; });
 }
 
 void TrackVariable(Module* module, uint64_t address, uint64_t bytes) {

@@ -17,8 +17,11 @@
 
 namespace cushadow::launch {
 
+// Held while a twin is being built, so that only one is at a time.
+std::mutex& BuildLock();
+
 // A module or library that the program loaded, untouched, with the image that it came from.
-// Apart from the constants flag, it is used only while a twin is being built, one at a time.
+// Apart from its flags, it is used only under the BuildLock.
 class Module {
  public:
   // `borrowed` says that the program keeps the image for as long as the module.
@@ -32,9 +35,17 @@ class Module {
                                                              const Context& context,
                                                              bool may_compile);
 
-  // Finds the module's variables in the current context, and enters them in the shadow map.
-  sass::VariableAddresses Variables(const sass::Cubin& cubin,
-                                    const std::shared_ptr<Context>& context);
+  // Of its variables in the current context, which this enters in the shadow map, and of the
+  // functions that were found.
+  sass::SymbolAddresses Addresses(const sass::Cubin& cubin,
+                                  const std::shared_ptr<Context>& context);
+
+  // Reads functions' addresses from the variables that are initialised with them. Only the first
+  // call for a context counts, and it must come before anything can change those: a launch, or
+  // the program's learning where one is. Without a cubin, no function will be known.
+  void FindFunctions(const sass::Cubin* cubin, const std::shared_ptr<Context>& context);
+  void FindFunctions(const std::shared_ptr<Context>& context);
+  bool HasFunctionAt(uint64_t address, const std::shared_ptr<Context>& context);
 
   // Until the program asks for a variable's address, its constants have their initial values.
   void NoteVariableExposed() { exposed_ = true; }
@@ -48,6 +59,8 @@ class Module {
   absl::StatusOr<std::shared_ptr<const sass::Cubin>> Compile(
       const std::optional<sass::ImageEntry>& ptx, int architecture);
   uint64_t Locate(const std::string& name);  // 0 if the driver does not know it.
+  sass::SymbolAddresses Variables(const sass::Cubin& cubin,
+                                  const std::shared_ptr<Context>& context);
 
   void* const handle_;
   const bool is_library_;
@@ -61,6 +74,7 @@ class Module {
   absl::flat_hash_map<const char*, std::weak_ptr<const sass::Cubin>> cubins_;
   absl::flat_hash_map<int, std::shared_ptr<const sass::Cubin>> compiled_;  // By architecture.
   absl::flat_hash_map<std::pair<std::shared_ptr<Context>, std::string>, uint64_t> addresses_;
+  absl::flat_hash_map<std::shared_ptr<Context>, sass::SymbolAddresses> functions_;
 };
 
 // Enters a module variable in the shadow map, unless it is there already.

@@ -14,6 +14,7 @@
 namespace cushadow::launch {
 namespace {
 
+constexpr size_t kRememberedRetractions = 1 << 16;
 constexpr long kPollNanoseconds = 5'000'000;
 constexpr std::chrono::seconds kReportLimit{10};  // To name a finding's frames and print them.
 
@@ -80,12 +81,15 @@ void Monitor::Handle(const abi::Post& post, int device) {
     captured_at = std::exchange(launch->launched_at, replay.launched_at);
     launch->epoch = replay.epoch;
   }
-  if (post.expired != 0) {
+  if (post.expired != 0 || abi::IsStrayCall(post)) {
+    if (launch && abi::IsStrayCall(post)) launch->twin->NoteStrayCall(post.address);
+    if (retracted_.size() > kRememberedRetractions) retracted_.clear();
     if (retracted_.insert({post.launch, post.replay}).second) {
       coverage_.CountChecked(-1);
       coverage_.CountUnchecked(
           launch ? launch->twin->name() : "(launched too long ago to be known)",
-          "it outlived its copy of the allocation map");
+          abi::IsStrayCall(post) ? "it called a function that its twin did not have"
+                                 : "it outlived its copy of the allocation map");
     }
     return;
   }

@@ -29,16 +29,19 @@ bool Twin::DeviceHeapInUse() { return device_heap_in_use.load(std::memory_order_
 
 absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::string& name,
                                                   const std::shared_ptr<Context>& context,
-                                                  const sass::Variant& variant) {
+                                                  const sass::Variant& variant,
+                                                  const std::vector<uint64_t>& called) {
   const ScopedContext scope(context->handle());
   const bool may_load = AllContexts().capturing() || context->WaitIdle(kIdleLimit, false);
   const auto found = module.CubinOf(name, *context, may_load);
+  module.FindFunctions(found.ok() ? found->get() : nullptr, context);
   if (found.ok() && sass::UsesDeviceHeap(**found, name)) device_heap_in_use = true;
   if (!may_load)
     return absl::UnavailableError("its twin could not be loaded while other kernels kept running");
   CUSHADOW_ASSIGN_OR_RETURN(const auto cubin, found);
-  const sass::VariableAddresses variables = module.Variables(*cubin, context);
-  CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image, sass::Rewrite(*cubin, name, variables, variant));
+  const sass::Linkage linkage{module.Addresses(*cubin, context), called};
+  const sass::SymbolAddresses& variables = linkage.addresses;
+  CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image, sass::Rewrite(*cubin, name, linkage, variant));
   auto twin = std::make_shared<Twin>();
   twin->name_ = name;
   twin->context_ = context;
@@ -74,8 +77,7 @@ absl::Status Twin::Load(const std::string& image) {
                                                            : absl::InternalError(status.message());
 }
 
-absl::Status Twin::FindConstants(const sass::Cubin& cubin,
-                                 const sass::VariableAddresses& variables) {
+absl::Status Twin::FindConstants(const sass::Cubin& cubin, const sass::SymbolAddresses& variables) {
   std::vector<Constant> all;
   for (const auto& [symbol, address] : variables) {
     if (!cubin.IsConstantVariable(symbol)) continue;

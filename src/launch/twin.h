@@ -19,10 +19,11 @@ namespace cushadow::launch {
 class Twin {
  public:
   // Rewrites and loads it; one thread at a time. A failure with absl::StatusCode::kUnavailable
-  // may not recur.
+  // may not recur. `called` is as in sass::Linkage.
   static absl::StatusOr<std::shared_ptr<Twin>> Build(Module& module, const std::string& name,
                                                      const std::shared_ptr<Context>& context,
-                                                     const sass::Variant& variant);
+                                                     const sass::Variant& variant,
+                                                     const std::vector<uint64_t>& called = {});
 
   // Whether some kernel that has run can call malloc, whose blocks we cannot see.
   static bool DeviceHeapInUse();
@@ -43,6 +44,10 @@ class Twin {
   // Takes over what the program has set on the original, if that has changed since the last call.
   void CopyAttributes(CUfunction original, uint64_t version, std::optional<CUfunc_cache> cache);
 
+  // The address of the last function that it called but does not have, or 0.
+  uint64_t stray_call() const { return stray_call_.load(std::memory_order_relaxed); }
+  void NoteStrayCall(uint64_t address) const { stray_call_ = address; }
+
   bool has_constants() const { return !constants_.empty(); }
 
   // Queues copies of the original's __constant__ variables to the twin's own bank.
@@ -57,7 +62,7 @@ class Twin {
   };
 
   absl::Status Load(const std::string& image);
-  absl::Status FindConstants(const sass::Cubin& cubin, const sass::VariableAddresses& variables);
+  absl::Status FindConstants(const sass::Cubin& cubin, const sass::SymbolAddresses& variables);
 
   std::string name_;
   std::shared_ptr<Context> context_;
@@ -68,6 +73,7 @@ class Twin {
   std::vector<uint64_t> variable_roots_;
   std::vector<Constant> constants_;
   std::atomic<uint64_t> attributes_version_{0};
+  mutable std::atomic<uint64_t> stray_call_{0};
 };
 
 }  // namespace cushadow::launch

@@ -43,7 +43,7 @@ struct Access {
   uint64_t bytes = 0;
   int device = 0;
   uint32_t instruction_offset = 0;  // In the original kernel.
-  Frame source;                     // Its file and line, where the cubin has them.
+  Frame source;  // Its line if known, and its function if that is compiled separately.
   std::array<uint32_t, 3> block{};
   std::array<uint32_t, 3> thread{};
 };

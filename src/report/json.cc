@@ -41,6 +41,7 @@ Json ToJson(const Access& access, const std::optional<Argument>& argument) {
                {"block", access.block},
                {"thread", access.thread},
                {"instruction", Hex(access.instruction_offset)}};
+  if (!access.source.function.empty()) json["function"] = access.source.function;
   if (access.source.line != 0)
     json.update({{"file", access.source.file}, {"line", access.source.line}});
   if (argument) json["argument"] = argument->index;

@@ -22,8 +22,10 @@ bool ReadsEarly(int id, const Instruction& reader) {
 
 }  // namespace
 
-Assembler::Label Assembler::NewLabel() {
-  positions_.push_back(0);
+Assembler::Label Assembler::NewLabel() { return LabelAt(0); }
+
+Assembler::Label Assembler::LabelAt(Index position) {
+  positions_.push_back(position);
   return static_cast<Label>(positions_.size() - 1);
 }
 

@@ -20,6 +20,7 @@ class Assembler {
   explicit Assembler(Family family) : family_(family) {}
 
   Label NewLabel();
+  Label LabelAt(Index position);
   void Bind(Label label);
   Index PositionOf(Label label) const { return positions_[static_cast<size_t>(label)]; }
   Index size() const { return code_.size(); }

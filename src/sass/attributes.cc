@@ -1,8 +1,33 @@
 #include "sass/attributes.h"
 
+#include <algorithm>
+
 #include "sass/bytes.h"
 
 namespace cushadow::sass {
+namespace {
+
+// For a list of records that each begin with an instruction's offset, the words in a record.
+size_t OffsetStride(AttributeId id) {
+  using enum AttributeId;
+  switch (id) {
+    case kExitOffsets:
+    case kS2rCtaidOffsets:
+    case kLdCachemodOffsets:
+    case kAtomSysOffsets:
+    case kCoopGroupOffsets:
+    case kAtomF16EmulOffsets:
+    case kIntWarpWideOffsets:
+    case kSyscallOffsets:
+    case kMembarSysOffsets: return 1;
+    case kAtom16EmulRegMap:
+    case kUnusedLoadByteOffset: return 2;
+    case kMbarrierOffsets: return 4;
+    default: return 0;
+  }
+}
+
+}  // namespace
 
 Attribute Attribute::List(AttributeId id, std::vector<uint32_t> words) {
   const auto bytes = static_cast<uint16_t>(words.size() * sizeof(uint32_t));
@@ -13,6 +38,21 @@ bool Attribute::DescribesFunction() const {
   using enum AttributeId;
   return id == kRegcount || id == kFrameSize || id == kMinStackSize || id == kMaxStackSize ||
          id == kCrsStackSize;
+}
+
+bool Attribute::EachOffset(Visit instruction, Visit target) {
+  if (id == AttributeId::kIndirectBranchTargets) {
+    // Each entry is the branch's offset, a word of flags, a count, and that many targets.
+    for (size_t at = 0; at + 3 <= words.size();) {
+      instruction(words[at]);
+      const size_t end = std::min(at + 3 + words[at + 2], words.size());
+      for (at += 3; at < end; ++at) target(words[at]);
+    }
+    return true;
+  }
+  const size_t stride = OffsetStride(id);
+  for (size_t at = 0; stride != 0 && at < words.size(); at += stride) instruction(words[at]);
+  return stride != 0;
 }
 
 std::vector<Attribute> ParseAttributes(std::string_view section) {

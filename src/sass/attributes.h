@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+
 namespace cushadow::sass {
 
 enum class AttributeId : uint8_t {
@@ -52,6 +54,11 @@ struct Attribute {
 
   // In the module's .nv.info: whether its first word is the symbol that it describes.
   bool DescribesFunction() const;
+
+  // Visits the offset of each instruction that it describes, and then of any that this can branch
+  // to. Returns whether it is such a list.
+  using Visit = absl::FunctionRef<void(uint32_t&)>;
+  bool EachOffset(Visit instruction, Visit target);
 };
 
 std::vector<Attribute> ParseAttributes(std::string_view section);

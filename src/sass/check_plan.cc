@@ -31,7 +31,7 @@ class Planner {
     CUSHADOW_RETURN_IF_ERROR(SelectSites(TraceAddresses(kernel_, graph_)));
     TolerateWordAtomics();
     plan_.scratch_pair = TakePair();
-    if (kernel_.calls_driver_functions) free_pairs_.clear();
+    if (kernel_.calls_unknown_code) free_pairs_.clear();
     CUSHADOW_RETURN_IF_ERROR(LayOutClasses());
     std::vector<ClassChecks> checks;
     checks.reserve(tiers_.size());
@@ -74,6 +74,10 @@ class Planner {
     for (size_t i = 0; i < kernel_.sites.size(); ++i) {
       Site site = kernel_.sites[i];
       uint32_t class_index = provenance.class_of_site[i];
+      if (site.access.stray_call) {  // Code is in no allocation, so the search fails and posts it.
+        class_index = provenance.classes.size();
+        provenance.classes.push_back({.paths = {RootSet()}});
+      }
       if (class_index != kNoClass) {
         const Lineage& lineage = provenance.classes[class_index];
         const size_t through_driver = std::ranges::count_if(

@@ -85,8 +85,7 @@ absl::Status Cubin::ReadSymbols() {
     symbol.name = StringAt(sections_[table.header.sh_link].data, symbol.entry.st_name);
     if (symbol.entry.st_shndx >= sections_.size()) {
       if (symbol.entry.st_shndx < SHN_LORESERVE) return Malformed();
-    } else if (symbol.IsFunction() && symbol.IsDefined() &&
-               (symbol.entry.st_other & kEntryPointFlag) != 0) {
+    } else if (symbol.IsOwnFunction() && (symbol.entry.st_other & kEntryPointFlag) != 0) {
       kernels_by_name_.emplace(symbol.name, i);
     }
   }

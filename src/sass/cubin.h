@@ -32,6 +32,7 @@ class Cubin {
 
     bool IsDefined() const { return entry.st_shndx != SHN_UNDEF; }
     bool IsFunction() const { return ELF64_ST_TYPE(entry.st_info) == STT_FUNC; }
+    bool IsOwnFunction() const { return IsFunction() && IsDefined(); }
   };
   struct Relocation {
     static constexpr uint32_t kAddress64 = 2, kGeneric64 = 4;

@@ -47,6 +47,8 @@ Widths WidthsOf(const Instruction& instruction, const Opcode& opcode) {
     case kAtomFloat:
     case kAtomgFloat:
     case kRedgFloat:
+    case kMulticastLoad:
+    case kMulticastLoadFloat:
     case kAtomg:
     case kAtomgCas: resize_data(std::max(1, DataBytes(instruction) / 4)); break;
     case kLdsm:

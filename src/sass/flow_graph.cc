@@ -63,6 +63,11 @@ FlowGraph::FlowGraph(const Kernel& kernel) : block_of(kernel.code.size()) {
       leader[target] = jumped_to[target] = true;
     }
   }
+  for (const Cubin::Relocation& relocation : kernel.relocations) {
+    if (!kernel.IsReturnAddress(relocation)) continue;
+    const Index target = register_targets.emplace_back(relocation.addend / kInstructionBytes);
+    leader[target] = jumped_to[target] = true;
+  }
   for (Index i = 0; i < size; ++i) {
     if (leader[i]) blocks.push_back({.begin = i, .jumped_to = jumped_to[i]});
     blocks.back().end = i + 1;

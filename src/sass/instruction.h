@@ -217,6 +217,8 @@ enum class Op : uint16_t {
   kMembar = 0x192,
   kAtomFloat = 0x1a2,
   kAtomgFloat = 0x1a3,
+  kMulticastLoad = 0x1a4,
+  kMulticastLoadFloat = 0x1a5,
   kRedgFloat = 0x1a6,
   kAtomg = 0x1a8,
   kAtomgCas = 0x1a9,

@@ -6,12 +6,13 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "sass/bytes.h"
+#include "sass/call_graph.h"
+#include "sass/linker.h"
 #include "sass/opcodes.h"
 
 namespace cushadow::sass {
 namespace {
 
-constexpr size_t kMaxInstructions = 1 << 20;
 constexpr uint32_t kBankBytes = 1 << 16;
 
 absl::Status Refuse(std::string_view reason) { return absl::UnimplementedError(reason); }
@@ -27,14 +28,16 @@ void AddParameter(const Attribute& attribute, std::vector<Parameter>& parameters
 
 class Decoder {
  public:
-  Decoder(const Cubin& cubin, Family family)
-      : cubin_(cubin), kernel_{.cubin = &cubin, .family = family} {}
+  Decoder(const Cubin& cubin, Family family, const Linkage& linkage)
+      : cubin_(cubin), linkage_(linkage), kernel_{.cubin = &cubin, .family = family} {}
 
   absl::StatusOr<Kernel> Decode(std::string_view name) && {
     CUSHADOW_RETURN_IF_ERROR(FindSections(name));
+    CUSHADOW_RETURN_IF_ERROR(LinkCode(linkage_, kernel_));
     CUSHADOW_RETURN_IF_ERROR(ReadAttributes());
     CUSHADOW_RETURN_IF_ERROR(ReadRelocations());
     for (Index i = 0; i < kernel_.code.size(); ++i) CUSHADOW_RETURN_IF_ERROR(ReadInstruction(i));
+    for (const Index index : kernel_.stray_calls) ReadStrayCall(index);
     return std::move(kernel_);
   }
 
@@ -51,12 +54,6 @@ class Decoder {
     kernel_.parameter_base = cubin_.sections()[*bank].data.size();  // Unless it has parameters.
     kernel_.attributes = ParseAttributes(cubin_.sections()[*info].data);
 
-    const std::string_view text = cubin_.sections()[kernel_.text_section].data;
-    if (text.size() > kMaxInstructions * kInstructionBytes)
-      return Refuse("its code exceeds 16 MiB");
-    for (size_t at = 0; Fits(text, at, kInstructionBytes); at += kInstructionBytes) {
-      kernel_.code.push_back(Read<Instruction>(text, at).In(kernel_.family));
-    }
     // Older cubins have the count only there.
     kernel_.registers =
         static_cast<int>(cubin_.sections()[kernel_.text_section].header.sh_info >> 24);
@@ -65,13 +62,17 @@ class Decoder {
         kernel_.registers = static_cast<int>(std::min<uint32_t>(attribute.Word(1), kRZ.index));
       }
     }
-    for (const Cubin::Symbol& other : cubin_.symbols()) {
-      if (other.IsFunction() && other.entry.st_shndx == kernel_.text_section &&
-          other.entry.st_value != 0) {
-        functions_.push_back(other.entry.st_value / kInstructionBytes);
-      }
+    return kernel_.registers == 0 ? Malformed() : absl::OkStatus();
+  }
+
+  // Those that share a part's section, which a relative call through a register can reach.
+  std::vector<Index> FunctionsWithin(const Part& part) const {
+    std::vector<Index> functions;
+    for (const Cubin::Symbol& each : cubin_.symbols()) {
+      if (each.IsFunction() && each.entry.st_shndx == part.section && each.entry.st_value != 0)
+        functions.push_back(part.first + each.entry.st_value / kInstructionBytes);
     }
-    return kernel_.code.empty() || kernel_.registers == 0 ? Malformed() : absl::OkStatus();
+    return functions;
   }
 
   absl::Status ReadAttributes() {
@@ -100,14 +101,11 @@ class Decoder {
     return inside && kernel_.parameter_base < kBankBytes ? absl::OkStatus() : Malformed();
   }
 
-  // Each entry is the branch's offset, a word of flags, a count, and that many targets.
-  void ReadBranchTargets(const Attribute& attribute) {
-    for (size_t at = 0; at + 3 <= attribute.words.size();) {
-      std::vector<Index>& targets =
-          kernel_.indirect_targets[attribute.words[at] / kInstructionBytes];
-      const size_t end = std::min(at + 3 + attribute.words[at + 2], attribute.words.size());
-      for (at += 3; at < end; ++at) targets.push_back(attribute.words[at] / kInstructionBytes);
-    }
+  void ReadBranchTargets(Attribute attribute) {
+    std::vector<Index>* targets = nullptr;
+    attribute.EachOffset(
+        [&](uint32_t branch) { targets = &kernel_.indirect_targets[branch / kInstructionBytes]; },
+        [&](uint32_t target) { targets->push_back(target / kInstructionBytes); });
   }
 
   absl::Status ReadExterns(const std::vector<uint32_t>& symbols) {
@@ -118,7 +116,7 @@ class Decoder {
       if (name != "vprintf" && name != "malloc" && name != "free") {
         return Refuse(absl::StrCat("it calls ", name, ", which is outside the kernel"));
       }
-      kernel_.calls_driver_functions = true;
+      kernel_.calls_unknown_code = true;
     }
     return absl::OkStatus();
   }
@@ -129,10 +127,10 @@ class Decoder {
         kernel_.bank_addresses.emplace(relocation.offset, relocation);
       }
     }
-    for (const Cubin::Relocation& relocation : cubin_.RelocationsOf(kernel_.text_section)) {
+    for (const Cubin::Relocation& relocation : kernel_.relocations) {
       const Index index = relocation.offset / kInstructionBytes;
-      if (index >= kernel_.code.size()) return Malformed();
-      if (IsOwnFunction(relocation.symbol)) return Refuse("it uses a separately compiled function");
+      if (!kernel_.IsReturnAddress(relocation))
+        CUSHADOW_RETURN_IF_ERROR(CheckAddressOf(relocation.symbol));
       if (kernel_.code[index].op() == Op::kCallAbsolute) driver_calls_.insert(index);
       if (relocation.type == Cubin::Relocation::kImmediateHigh)
         kernel_.immediate_addresses[index] = relocation;
@@ -140,8 +138,21 @@ class Decoder {
     return absl::OkStatus();
   }
 
-  bool IsOwnFunction(uint32_t symbol) const {
-    return cubin_.symbols()[symbol].IsFunction() && cubin_.symbols()[symbol].IsDefined();
+  // The driver tells no function's address; only a variable that holds it does.
+  absl::Status CheckAddressOf(uint32_t symbol) const {
+    return cubin_.symbols()[symbol].IsOwnFunction() && !linkage_.addresses.contains(symbol)
+               ? Refuse("it takes the address of a separately compiled function")
+               : absl::OkStatus();
+  }
+
+  void ReadStrayCall(Index index) {
+    std::ranges::find(kernel_.sites, index, &Site::index)->access.stray_call = true;
+    const Effects unknown =
+        EffectsOf(Instruction(kernel_.code[index + 1])
+                      .Set(field::kOpcode, static_cast<int>(Op::kCallAbsolute)));
+    kernel_.effects[index + 1].reads |= unknown.reads;
+    kernel_.effects[index + 1].writes |= unknown.writes;
+    kernel_.calls_unknown_code = true;
   }
 
   absl::Status ReadInstruction(Index index) {
@@ -151,7 +162,7 @@ class Decoder {
       return Refuse(
           absl::StrCat("it has the unknown opcode 0x", absl::Hex(instruction.Get(field::kOpcode))));
     }
-    if (opcode->Is(trait::kMulticast)) return Refuse("it uses multicast memory");
+
     constexpr Field kPrefetches{82, 1};  // Otherwise it invalidates.
     kernel_.changes_tensor_maps |= opcode->name == "UTMACCTL" && !instruction.Has(kPrefetches);
     kernel_.effects.push_back(EffectsOf(instruction));
@@ -183,11 +194,9 @@ class Decoder {
     if (bank == 0 && (offset == words.parameter_window || offset == words.bank_window))
       kernel_.window_word = offset;
     const auto address = kernel_.bank_addresses.find(offset);
-    if (bank == kAddressBank && address != kernel_.bank_addresses.end() &&
-        IsOwnFunction(address->second.symbol)) {
-      return Refuse("it uses a separately compiled function");
-    }
-    return absl::OkStatus();
+    return bank == kAddressBank && address != kernel_.bank_addresses.end()
+               ? CheckAddressOf(address->second.symbol)
+               : absl::OkStatus();
   }
 
   absl::Status ReadControlFlow(Index index) {
@@ -204,7 +213,7 @@ class Decoder {
       return Refuse("it calls a function outside the kernel");
     }
     if (op == Op::kCall && instruction.form() == Form::kRegReg)
-      kernel_.indirect_targets[index] = functions_;
+      kernel_.indirect_targets[index] = FunctionsWithin(kernel_.PartOf(index));
     if (instruction.IsJumpTable() && !kernel_.indirect_targets.contains(index)) {
       return Refuse("it has a jump table without a list of targets");
     }
@@ -219,13 +228,15 @@ class Decoder {
     if (!instruction.HasDisplacement()) return absl::OkStatus();
     const int64_t target = index + 1 + instruction.Displacement() / kInstructionBytes;
     const bool from_start = op == Op::kRet || kernel_.indirect_targets.contains(index);
-    const bool sound = from_start ? target == 0 : target >= 0 && target < size;
+    const bool sound =
+        from_start ? target == kernel_.PartOf(index).first : target >= 0 && target < size;
     return sound ? absl::OkStatus() : Refuse("it has a branch that leaves its code");
   }
 
   const Cubin& cubin_;
+  const Linkage& linkage_;
   Kernel kernel_;
-  std::vector<Index> functions_;
+
   Index measured_from_ = UINT32_MAX;
   absl::flat_hash_set<Index> driver_calls_;
   absl::flat_hash_map<Index, uint32_t> used_bytes_;  // Of loads that the compiler widened.
@@ -233,12 +244,25 @@ class Decoder {
 
 }  // namespace
 
-absl::StatusOr<Kernel> DecodeKernel(const Cubin& cubin, std::string_view name) {
+Linkage Linkage::Invented(const Cubin& cubin) {
+  std::vector<uint32_t> symbols = cubin.Variables();
+  for (const FunctionSlot& slot : FunctionSlots(cubin)) symbols.push_back(slot.function);
+  Linkage linkage;
+  for (const uint32_t symbol : symbols) linkage.addresses[symbol] = uint64_t{symbol + 1} << 32;
+  return linkage;
+}
+
+const Part& Kernel::PartOf(Index index) const {
+  return *std::prev(std::ranges::upper_bound(parts, index, {}, &Part::first));
+}
+
+absl::StatusOr<Kernel> DecodeKernel(const Cubin& cubin, std::string_view name,
+                                    const Linkage& linkage) {
   const int architecture = ArchitectureOf(cubin.header());
   const std::optional<Family> family = FamilyOf(architecture);
   if (!family)
     return Refuse(absl::StrCat("its code is for sm_", architecture, ", which cannot be rewritten"));
-  return Decoder(cubin, *family).Decode(name);
+  return Decoder(cubin, *family, linkage).Decode(name);
 }
 
 std::vector<Parameter> ParametersOf(const Cubin& cubin, std::string_view name) {

@@ -39,7 +39,26 @@ struct Site {
   MapCheck map_check = MapCheck::kNone;
 };
 
-// One kernel, decoded, with the functions in its section. Refers to the cubin it came from.
+// Where the original module keeps its variables and functions, by symbol, as far as that is known.
+// The twin uses those, not copies.
+using SymbolAddresses = absl::flat_hash_map<uint32_t, uint64_t>;
+
+struct Linkage {
+  SymbolAddresses addresses;
+  std::vector<uint64_t> called;  // Functions that the kernel was seen to call through a pointer.
+
+  // With an arbitrary address for each variable, and for each function that one points to.
+  static Linkage Invented(const Cubin& cubin);
+};
+
+// One section's code: the kernel's, or a separately compiled function's.
+struct Part {
+  uint32_t symbol;
+  uint32_t section;
+  Index first;
+};
+
+// One kernel, decoded, with the functions that it calls. Refers to the cubin it came from.
 struct Kernel {
   const Cubin* cubin = nullptr;
   Family family = Family::kSm90;
@@ -50,6 +69,11 @@ struct Kernel {
   std::vector<Attribute> attributes;
 
   std::vector<Instruction> code;
+  std::vector<Part> parts;
+  // Of the code. Those that name the kernel itself are return addresses.
+  std::vector<Cubin::Relocation> relocations;
+  // Loads that stand for a call to a function that is no part, each followed by the jump there.
+  std::vector<Index> stray_calls;
   std::vector<Effects> effects;
   std::vector<Site> sites;
   int registers = 0;
@@ -65,15 +89,21 @@ struct Kernel {
   absl::flat_hash_map<int64_t, Cubin::Relocation> bank_addresses;
   absl::flat_hash_map<Index, Cubin::Relocation> immediate_addresses;
 
-  bool calls_driver_functions = false;  // Such as printf, which return and use any register.
+  bool calls_unknown_code = false;  // Such as printf, which return and use any register.
   bool reads_user_constants = false;
   bool changes_tensor_maps = false;
   // The word of bank 0 by which it takes the address of a parameter, if it does.
   std::optional<int> window_word;
+
+  const Part& PartOf(Index index) const;
+  bool IsReturnAddress(const Cubin::Relocation& relocation) const {
+    return relocation.symbol == symbol && relocation.addend != 0;
+  }
 };
 
 // Fails, with a reason that reads well after the kernel's name, if it cannot be rewritten.
-absl::StatusOr<Kernel> DecodeKernel(const Cubin& cubin, std::string_view name);
+absl::StatusOr<Kernel> DecodeKernel(const Cubin& cubin, std::string_view name,
+                                    const Linkage& linkage);
 
 // These work even for a kernel that cannot be rewritten.
 std::vector<Parameter> ParametersOf(const Cubin& cubin, std::string_view name);

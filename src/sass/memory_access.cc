@@ -33,6 +33,10 @@ std::optional<Layout> LayoutOf(const Instruction& instruction) {
     case kStg: return Layout{kStore, offset, uniform, kSourceC, bit(90), bit(76)};
     case kLdg256: return Layout{kLoad, {40, 17}, uniform, kSourceB, bit(75), bit(76), 32};
     case kStg256: return Layout{kStore, {40, 19}, uniform, kSourceC, bit(75), bit(76), 32};
+    case kMulticastLoad:
+    case kMulticastLoadFloat:
+      return Layout{
+          kLoad, offset, uniform, kSourceC, bit(blackwell ? 81 : 70), bit(blackwell ? 82 : 71)};
     case kRedg:
     case kRedgFloat:  // On Blackwell, their uniform register is always a descriptor.
       return Layout{kAtomic, offset, uniform, kSourceC, bit(90), bit(blackwell ? 91 : 71)};

@@ -35,6 +35,8 @@ struct MemoryAccess {
   bool compare_and_swap = false;
   bool adds_two_halves = false;  // An atomic addition of two 16-bit numbers.
 
+  bool stray_call = false;  // See Kernel::stray_calls.
+
   int scale = 0;
   int matrix_rows = 0;  // If nonzero, the warp acts as one, on the addresses of so many threads.
 

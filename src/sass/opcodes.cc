@@ -207,8 +207,8 @@ constexpr std::array kOpcodes = std::to_array<Opcode>({
     {0x1a1, "MATCH",        {1, 2, 0, 0}, kLate | kVagueWidth | kPredOut},
     {0x1a2, "ATOM",         {4, 2, 4, 0}, kLate | kPredOut},
     {0x1a3, "ATOMG",        {4, 2, 4, 0}, kLate | kPredOut},
-    {0x1a4, "LDGMC",        {4, 2, 0, 0}, kLate | kVagueWidth | kMulticast},
-    {0x1a5, "LDGMC",        {4, 2, 0, 0}, kLate | kVagueWidth | kMulticast},
+    {0x1a4, "LDGMC",        {4, 2, 0, 0}, kLate},
+    {0x1a5, "LDGMC",        {4, 2, 0, 0}, kLate},
     {0x1a6, "REDG",         {0, 2, 4, 0}, kLate},
     {0x1a7, "SYNCS",        {2, 1, 2, 0}, kOrdered | kLate | kVagueWidth},
     {0x1a8, "ATOMG",        {4, 2, 4, 0}, kLate | kPredOut},
@@ -304,6 +304,7 @@ int DataBytes(const Instruction& instruction) {
   constexpr std::array kPlain = {1, 1, 2, 2, 4, 8, 16, 16};
   constexpr std::array kInteger = {4, 4, 8, 8, 16, 0, 0, 0};
   constexpr std::array kFloating = {4, 8, 16, 4, 8, 16, 0, 0, 0, 4, 8, 16, 4, 8, 16, 8};
+  constexpr std::array kMulticast = {4, 8, 16, 4, 8, 16, 0, 0, 0, 0, 0, 0, 4, 8, 16, 8};
   constexpr std::array kOnSm80 = {4, 4, 8, 4, 4, 8, 8, 0};
   switch (instruction.op()) {
     case kLdg256:
@@ -317,12 +318,14 @@ int DataBytes(const Instruction& instruction) {
     case kAtomgCas:
     case kAtoms:
     case kAtomsCas:
+    case kMulticastLoad:
     case kRedg:
       return (instruction.family() == Family::kSm80 ? kOnSm80
                                                     : kInteger)[instruction.Get(field::kDataType)];
     case kAtomFloat:
     case kAtomgFloat:
     case kRedgFloat: return kFloating[instruction.Get(field::kFloatDataType)];
+    case kMulticastLoadFloat: return kMulticast[instruction.Get(field::kFloatDataType)];
     default: return kPlain[instruction.Get(field::kDataType)];
   }
 }

@@ -26,9 +26,8 @@ inline constexpr uint32_t kMatrix = 1 << 10;      // Keeps using its registers l
 inline constexpr uint32_t kVagueWidth = 1 << 11;  // May write less than its row says.
 inline constexpr uint32_t kOrdered = 1 << 12;  // Steers or synchronises threads; never duplicated.
 inline constexpr uint32_t kTma = 1 << 13;
-inline constexpr uint32_t kMulticast = 1 << 14;
-inline constexpr uint32_t kOnlySm120 = 1
-                                       << 15;  // There it replaces another row of the same number.
+// There it replaces another row of the same number.
+inline constexpr uint32_t kOnlySm120 = 1 << 14;
 }  // namespace trait
 
 struct Opcode {

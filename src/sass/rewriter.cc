@@ -86,10 +86,11 @@ class CodeWriter {
     out_.Bind(entry);
   }
 
-  std::optional<Label> NewTarget(Index index) const {
+  std::optional<Label> NewTarget(Index index) {
     const Instruction& instruction = kernel_.code[index];
     if (!instruction.HasDisplacement()) return std::nullopt;
-    if (instruction.op() == Op::kRet || kernel_.indirect_targets.contains(index)) return start_;
+    if (instruction.op() == Op::kRet || kernel_.indirect_targets.contains(index))
+      return out_.LabelAt(kernel_.PartOf(index).first);
     return labels_[graph_.block_of[TargetOf(instruction, index)]];
   }
 
@@ -170,11 +171,11 @@ class CodeWriter {
 };
 
 // Puts the original's addresses into instructions that the loader would give the twin's own.
-absl::Status ResolveImmediates(Kernel& kernel, const VariableAddresses& variables) {
-  for (const Cubin::Relocation& relocation : kernel.cubin->RelocationsOf(kernel.text_section)) {
+absl::Status ResolveImmediates(Kernel& kernel, const SymbolAddresses& variables) {
+  for (const Cubin::Relocation& relocation : kernel.relocations) {
     const Cubin::Symbol& symbol = kernel.cubin->symbols()[relocation.symbol];
     Instruction& instruction = kernel.code[relocation.offset / kInstructionBytes];
-    if (instruction.op() == Op::kCallAbsolute) continue;
+    if (instruction.op() == Op::kCallAbsolute || kernel.IsReturnAddress(relocation)) continue;
     const bool high = relocation.type == Cubin::Relocation::kImmediateHigh;
     const auto address = variables.find(relocation.symbol);
     if (address == variables.end() ||
@@ -188,11 +189,26 @@ absl::Status ResolveImmediates(Kernel& kernel, const VariableAddresses& variable
   return absl::OkStatus();
 }
 
+// Makes each site's offset count from its own function, and adds its line.
+void PlaceInSource(const Kernel& kernel, std::vector<TwinLayout::SlowSite>& sites) {
+  const Part* part = nullptr;
+  std::map<uint64_t, SourceLine> lines;
+  for (TwinLayout::SlowSite& site : sites) {
+    const Part* around = &kernel.PartOf(site.original_offset / kInstructionBytes);
+    if (std::exchange(part, around) != around) lines = ReadLineTable(*kernel.cubin, part->section);
+    site.original_offset -= part->first * kInstructionBytes;
+    if (part->first != 0) site.function = kernel.cubin->symbols()[part->symbol].name;
+    const auto after = lines.upper_bound(site.original_offset);
+    if (after != lines.begin()) site.source = std::prev(after)->second;
+  }
+}
+
 }  // namespace
 
-absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name,
-                                  const VariableAddresses& variables, const Variant& variant) {
-  CUSHADOW_ASSIGN_OR_RETURN(Kernel kernel, DecodeKernel(cubin, name));
+absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name, const Linkage& linkage,
+                                  const Variant& variant) {
+  const SymbolAddresses& variables = linkage.addresses;
+  CUSHADOW_ASSIGN_OR_RETURN(Kernel kernel, DecodeKernel(cubin, name, linkage));
   if (kernel.sites.empty()) return TwinImage();
   CUSHADOW_RETURN_IF_ERROR(ResolveImmediates(kernel, variables));
   const FlowGraph graph(kernel);
@@ -207,11 +223,7 @@ absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name,
       twin.cubin, WriteTwinCubin(kernel, code, resources.registers, plan.layout, variables));
   twin.slow_sites =
       std::ranges::count_if(plan.runs, [](const Run& run) { return run.terms.empty(); });
-  const std::map<uint64_t, SourceLine> lines = ReadLineTable(cubin, kernel.text_section);
-  for (TwinLayout::SlowSite& site : plan.layout.sites) {
-    const auto after = lines.upper_bound(site.original_offset);
-    if (after != lines.begin()) site.source = std::prev(after)->second;
-  }
+  PlaceInSource(kernel, plan.layout.sites);
   twin.layout = std::move(plan.layout);
   return twin;
 }

@@ -6,15 +6,11 @@
 #include <string>
 #include <string_view>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "sass/cubin.h"
 #include "sass/twin_layout.h"
 
 namespace cushadow::sass {
-
-// Where the original module keeps its variables, by symbol. The twin uses those, not copies.
-using VariableAddresses = absl::flat_hash_map<uint32_t, uint64_t>;
 
 struct TwinImage {
   std::string cubin;  // Empty if the kernel has no global access, and so needs no twin.
@@ -24,7 +20,7 @@ struct TwinImage {
 };
 
 // Fails, with a reason that reads well after the kernel's name, if it cannot be rewritten.
-absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name,
-                                  const VariableAddresses& variables, const Variant& variant);
+absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name, const Linkage& linkage,
+                                  const Variant& variant);
 
 }  // namespace cushadow::sass

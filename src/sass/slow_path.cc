@@ -27,7 +27,7 @@ Imm Descriptor(const MemoryAccess& access, int needed_bytes, const RangesPlace& 
       (access.generic ? abi::kGeneric : 0) | (access.zero_fill ? abi::kZeroFill : 0) |
       (access.kind != MemoryAccess::Kind::kLoad ? abi::kWrites : 0) |
       (access.space == Space::kShared ? abi::kShared : 0) |
-      (access.space == Space::kTile ? abi::kTile : 0);
+      (access.space == Space::kTile ? abi::kTile : 0) | (access.stray_call ? abi::kStrayCall : 0);
   return {int64_t{bits} + ranges.offset};
 }
 

@@ -111,7 +111,13 @@ inline constexpr uint32_t kShared = 1 << 30;
 inline constexpr uint32_t kTile = 1U << 31;
 // With kTile: asks only for the verdict, and nothing is posted.
 inline constexpr uint32_t kQuiet = kZeroFill;
+// No access, but a call to a function that the twin lacks.
+inline constexpr uint32_t kStrayCall = kZeroFill | kWrites;
 // With no needed bytes, the last byte's address is in the frame.
 inline constexpr uint32_t kNeededBytesMask = 63 << kNeededBytesShift;
+
+constexpr bool IsStrayCall(const Post& post) {
+  return (post.descriptor & (kStrayCall | kTile)) == kStrayCall;
+}
 
 }  // namespace cushadow::abi

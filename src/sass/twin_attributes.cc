@@ -15,38 +15,6 @@ uint32_t Mapped(SymbolMap symbols, uint32_t symbol) {
   return symbol < symbols.size() ? symbols[symbol] : 0;
 }
 
-// For a list of records that each begin with an instruction's offset, the words in a record.
-size_t OffsetStride(AttributeId id) {
-  switch (id) {
-    case kExitOffsets:
-    case kS2rCtaidOffsets:
-    case kLdCachemodOffsets:
-    case kAtomSysOffsets:
-    case kCoopGroupOffsets:
-    case kAtomF16EmulOffsets:
-    case kIntWarpWideOffsets:
-    case kSyscallOffsets:
-    case kMembarSysOffsets: return 1;
-    case kAtom16EmulRegMap:
-    case kUnusedLoadByteOffset: return 2;
-    case kMbarrierOffsets: return 4;
-    default: return 0;
-  }
-}
-
-void MoveOffsets(Attribute& attribute, std::span<const Index> positions) {
-  std::vector<uint32_t>& words = attribute.words;
-  const auto move = [&](uint32_t& offset) {
-    const Index index = offset / kInstructionBytes;
-    if (index < positions.size()) offset = positions[index] * kInstructionBytes;
-  };
-  if (attribute.id == kIndirectBranchTargets) {  // The targets stay: they are the landing pads.
-    for (size_t at = 0; at + 3 <= words.size(); at += size_t{3} + words[at + 2]) move(words[at]);
-  } else if (const size_t stride = OffsetStride(attribute.id); stride != 0) {
-    for (size_t at = 0; at < words.size(); at += stride) move(words[at]);
-  }
-}
-
 uint32_t ParameterBankSymbol(const Kernel& kernel) {
   const auto& symbols = kernel.cubin->symbols();
   return std::ranges::find(symbols, kernel.parameter_section,
@@ -88,7 +56,11 @@ std::vector<Attribute> TwinKernelAttributes(const Kernel& kernel, const TwinLayo
     if (id == kExterns) {
       for (uint32_t& symbol : attribute.words) symbol = Mapped(symbols, symbol);
     }
-    MoveOffsets(attribute, positions);
+    const auto move = [&](uint32_t& offset) {
+      const Index index = offset / kInstructionBytes;
+      if (index < positions.size()) offset = positions[index] * kInstructionBytes;
+    };
+    attribute.EachOffset(move, [](uint32_t& /*landing_pad*/) {});
     attributes.push_back(std::move(attribute));
   }
   AppendParameters(kernel, layout, symbols, attributes);

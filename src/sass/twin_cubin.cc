@@ -1,10 +1,12 @@
 #include "sass/twin_cubin.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "base/status.h"
 #include "sass/bytes.h"
+#include "sass/call_graph.h"
 #include "sass/twin_attributes.h"
 
 namespace cushadow::sass {
@@ -29,7 +31,7 @@ uint32_t AddString(std::string& table, std::string_view text) {
 
 class CubinWriter {
  public:
-  CubinWriter(const Kernel& kernel, const TwinCode& code, const VariableAddresses& variables)
+  CubinWriter(const Kernel& kernel, const TwinCode& code, const SymbolAddresses& variables)
       : kernel_(kernel), code_(code), variables_(variables) {}
 
   absl::StatusOr<std::string> Write(int registers, const TwinLayout& layout) && {
@@ -42,13 +44,14 @@ class CubinWriter {
     Out(kernel_.info_section).data =
         SerializeAttributes(TwinKernelAttributes(kernel_, layout, code_.positions, new_symbol_));
     for (Section& section : sections_) {
-      const std::string_view name = old_[section.old_index].name;
+      const std::string_view name = section.name;
       if (name == ".nv.info")
         section.data =
             SerializeAttributes(TwinModuleAttributes(kernel_, layout, registers, new_symbol_));
-      if (name == ".nv.callgraph") section.data = CallGraph(section.data);
+      if (name == ".nv.callgraph") section.data = CallGraph();
       if (IsRelocationTable(section.header)) CUSHADOW_RETURN_IF_ERROR(Relocate(section));
     }
+    RelocateCode();
     WriteSymbols();
     Relink(registers);
     return Serialize();
@@ -56,7 +59,8 @@ class CubinWriter {
 
  private:
   struct Section {
-    uint32_t old_index;
+    uint32_t old_index;  // Zero for a new one.
+    std::string name;
     Elf64_Shdr header;
     std::string data;
   };
@@ -78,6 +82,7 @@ class CubinWriter {
     if (name.starts_with(".nv.merc") || name.starts_with(".nv.capmerc")) return false;
     if (name.starts_with(".nv.global")) return needs_own_variables_;
     const uint32_t owner = section.header.sh_info;
+    if (IsRelocationTable(section.header) && owner == kernel_.text_section) return false;
     const bool owned = NamesSection(section.header) || name.starts_with(".nv.info.") ||
                        name.starts_with(".nv.constant");
     return !owned || owner == 0 || (owner < old_.size() && depth < 4 && Keeps(owner, depth + 1));
@@ -95,7 +100,8 @@ class CubinWriter {
       new_section_[i] = sections_.size();
       const bool rebuilt =
           old_[i].header.sh_type == SHT_STRTAB || old_[i].header.sh_type == SHT_SYMTAB;
-      sections_.push_back({i, old_[i].header, std::string(rebuilt ? "" : old_[i].data)});
+      sections_.push_back(
+          {i, std::string(old_[i].name), old_[i].header, std::string(rebuilt ? "" : old_[i].data)});
     }
   }
 
@@ -108,28 +114,50 @@ class CubinWriter {
     }
   }
 
-  // Pairs of caller and callee, divided by markers that have a negative second word.
-  std::string CallGraph(std::string_view old) const {
-    std::string graph;
-    for (size_t at = 0; Fits(old, at, 8); at += 8) {
-      auto pair = Read<std::array<int32_t, 2>>(old, at);
-      bool kept = true;
-      for (int32_t& symbol : pair) {
-        if (symbol <= 0) continue;
-        symbol = std::cmp_less(symbol, new_symbol_.size())
-                     ? static_cast<int32_t>(new_symbol_[symbol])
-                     : 0;
-        kept &= symbol != 0;
+  // The twin is one function, so only its calls into the driver are left.
+  std::string CallGraph() const {
+    using Pair = std::array<uint32_t, 2>;
+    std::set<uint32_t> callees;
+    for (const CallGraphRow& row : ReadCallGraph(cubin_)) {
+      const auto caller = std::ranges::find(
+          kernel_.parts, cubin_.symbols()[row.function].entry.st_shndx, &Part::section);
+      if (row.kind == CallGraphRow::Kind::kCalls && caller != kernel_.parts.end() &&
+          row.other < new_symbol_.size() && !cubin_.symbols()[row.other].IsDefined()) {
+        callees.insert(new_symbol_[row.other]);
       }
-      if (kept) Append(graph, pair);
     }
+    std::string graph;
+    Append(graph, Pair{0, -1U});
+    for (const uint32_t callee : callees) Append(graph, Pair{new_symbol_[kernel_.symbol], callee});
+    for (const uint32_t marker : {-2U, -3U, -4U}) Append(graph, Pair{0, marker});
     return graph;
+  }
+
+  // For calls into the driver and return addresses. Other addresses are in the code already.
+  void RelocateCode() {
+    std::string table;
+    for (const Cubin::Relocation& each : kernel_.relocations) {
+      if (variables_.contains(each.symbol) && !kernel_.IsReturnAddress(each)) continue;
+      const uint64_t position = code_.positions[each.offset / kInstructionBytes];
+      Append(table, Elf64_Rela{position * kInstructionBytes,
+                               ELF64_R_INFO(new_symbol_[each.symbol], each.type), each.addend});
+    }
+    if (table.empty()) return;
+    const uint32_t symbols = *cubin_.FindSection(".symtab");
+    const Elf64_Shdr header{.sh_type = SHT_RELA,
+                            .sh_flags = SHF_INFO_LINK,
+                            .sh_offset = old_[symbols].header.sh_offset,
+                            .sh_link = symbols,
+                            .sh_info = kernel_.text_section,
+                            .sh_addralign = 8,
+                            .sh_entsize = sizeof(Elf64_Rela)};
+    sections_.push_back({0, ".rela" + Out(kernel_.text_section).name, header, std::move(table)});
   }
 
   // Applies what names a variable of the original module, and leaves the rest to the loader.
   absl::Status Relocate(Section& table) {
     const uint32_t target = table.header.sh_info;
-    const bool code = target == kernel_.text_section;
+
     const size_t stride = table.header.sh_type == SHT_RELA ? sizeof(Elf64_Rela) : sizeof(Elf64_Rel);
     std::string left;
     for (size_t at = 0; Fits(table.data, at, stride); at += stride) {
@@ -140,7 +168,7 @@ class CubinWriter {
       if (symbol >= new_symbol_.size())
         return absl::InvalidArgumentError("its cubin is inconsistent");
       const auto address = variables_.find(symbol);
-      if (address != variables_.end() && code) continue;  // Already in the instruction.
+
       if (address != variables_.end() &&
           (type == Cubin::Relocation::kAddress64 || type == Cubin::Relocation::kGeneric64)) {
         std::string& data = Out(target).data;
@@ -148,14 +176,11 @@ class CubinWriter {
             stride == sizeof entry ? entry.r_addend : Read<uint64_t>(data, entry.r_offset);
         sass::Write(data, entry.r_offset, address->second + addend);
       } else if (new_symbol_[symbol] != 0) {
-        if (code)
-          entry.r_offset =
-              uint64_t{code_.positions[entry.r_offset / kInstructionBytes]} * kInstructionBytes;
         entry.r_info = ELF64_R_INFO(new_symbol_[symbol], type);
         left.append(reinterpret_cast<const char*>(&entry), stride);
       } else if (old_[target].name != ".nv.constant4" &&
                  !old_[target].name.starts_with(".nv.global")) {
-        return absl::UnimplementedError("it uses a separately compiled function");
+        return absl::UnimplementedError("its constants hold an address that cannot be found");
       }
     }
     table.data = left;
@@ -196,7 +221,7 @@ class CubinWriter {
     };
     for (Section& section : sections_) {
       Elf64_Shdr& header = section.header;
-      header.sh_name = AddString(names, old_[section.old_index].name);
+      header.sh_name = AddString(names, section.name);
       header.sh_link = moved(header.sh_link);
       if (section.old_index == kernel_.text_section) {
         // Older compilers repeat the register count in the top byte.
@@ -279,7 +304,7 @@ class CubinWriter {
 
   const Kernel& kernel_;
   const TwinCode& code_;
-  const VariableAddresses& variables_;
+  const SymbolAddresses& variables_;
   const Cubin& cubin_ = *kernel_.cubin;
   const std::vector<Cubin::Section>& old_ = cubin_.sections();
   bool needs_own_variables_ = false;
@@ -292,7 +317,7 @@ class CubinWriter {
 
 absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code,
                                            int registers, const TwinLayout& layout,
-                                           const VariableAddresses& variables) {
+                                           const SymbolAddresses& variables) {
   return CubinWriter(kernel, code, variables).Write(registers, layout);
 }
 

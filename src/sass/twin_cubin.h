@@ -19,6 +19,6 @@ struct TwinCode {
 // times larger than one kernel.
 absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code,
                                            int registers, const TwinLayout& layout,
-                                           const VariableAddresses& variables);
+                                           const SymbolAddresses& variables);
 
 }  // namespace cushadow::sass

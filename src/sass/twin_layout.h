@@ -66,6 +66,7 @@ struct TwinLayout {
     uint32_t class_index;
     MemoryAccess::Kind kind;
     SourceLine source;
+    std::string function;  // If it is in a separately compiled one, which the offset counts from.
   };
 
   // Where a member of the abi::LaunchHeader is in constant bank 0.

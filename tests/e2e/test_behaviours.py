@@ -39,7 +39,10 @@ def test_report_names_the_line_in_the_kernel(run):
 def test_suspect_argument_of_an_unchecked_kernel_is_a_warning(fake):
     result = fake.checked(PYTHON, SCRIPT, "unchecked_with_freed_argument")
     assert (result.status, result.findings) == (0, [])
-    assert "argument 0 of the unchecked kernel multicast points into freed memory" in result.stderr
+    assert (
+        "argument 0 of the unchecked kernel replace_storer points into freed memory"
+        in result.stderr
+    )
 
 
 @pytest.mark.parametrize(("cut", "noticed"), [(4, []), (16, ["fill"])])
@@ -54,14 +57,13 @@ def test_kernel_without_accesses_counts_as_checked(run):
 
 
 def test_unsupported_kernel_is_listed_with_its_reason(run):
-    result = run.checked(PYTHON, SCRIPT, "multicast")
+    result = run.checked(PYTHON, SCRIPT, "unsupported")
+    reason = "it takes the address of a separately compiled function"
     assert result.summary["unchecked"] == [
-        {"kernel": "multicast", "reason": "it uses multicast memory", "launches": 2}
+        {"kernel": "replace_storer", "reason": reason, "launches": 2}
     ]
-    assert "unchecked: 2 launches of multicast: it uses multicast" in result.stderr
-    assert counts(result) == (1, 3)
-    if run.is_gpu:  # The fake driver cannot run the kernel.
-        assert result.stdout == "[0, 0, 0, 0]\n"
+    assert f"unchecked: 2 launches of replace_storer: {reason}" in result.stderr
+    assert (result.stdout, counts(result)) == ("[0, 0, 0, 0]\n", (1, 3))
 
 
 def test_replayed_kernels_count_as_launches(run):
@@ -99,3 +101,25 @@ def test_kernel_that_waits_for_a_later_launch_does_not_hang(gpu):
         "timeout", 30, PYTHON, SCRIPT, "waits_for_a_later_launch", CUDA_MODULE_LOADING="EAGER"
     )
     assert (result.status, result.stdout, counts(result)) == (0, "[2]\n", (2, 3)), result
+
+
+def test_function_of_a_large_table_is_checked_from_its_second_call(run):
+    result = run.checked(PYTHON, SCRIPT, "large_table")
+    assert result.stdout.splitlines()[-1] == "[7, 9, 7, 9]", result
+    assert result.finding["access"]["function"] == "void Large<9>(int*, long)"
+    assert counts(result) == (3, 5)
+
+
+def test_function_of_unknown_address_runs_unchecked(run):
+    result = run.checked(PYTHON, SCRIPT, "function_in_no_table")
+    assert (result.status, result.stdout) == (0, "[0, 2, -2, 6]\n" * 2), result
+    assert {row["kernel"]: row["reason"] for row in result.summary["unchecked"]} == {
+        "replace_storer": "it takes the address of a separately compiled function",
+        "by_table": "it called a function that its twin did not have",
+    }
+    assert counts(result) == (0, 3)
+
+
+def test_each_linked_file_keeps_its_strings(gpu):
+    result = gpu.checked(PYTHON, SCRIPT, "separate_printing")
+    assert (result.stdout, counts(result)) == ("caller 5\ncallee 6\n", (1, 1)), result

@@ -14,7 +14,7 @@ from conftest import BUILD, CUSHADOW
 ARCHITECTURES = [80, 86, 89, 90, 100, 120]
 NVDISASM = os.environ.get("NVDISASM") or shutil.which("nvdisasm")
 ACCESS = re.compile(
-    r"(?!@!PT)(@\S+ )?(LDG?|STG?|LDSM?|STSM?|ATOM[GS]?|REDG?|LDGSTS|UTMA(LDG|STG|REDG)"
+    r"(?!@!PT)(@\S+ )?(LDG?|LDGMC|STG?|LDSM?|STSM?|ATOM[GS]?|REDG?|LDGSTS|UTMA(LDG|STG|REDG)"
     r"|UBLK(CP|RED)(?!\.S\.S))\b"
 )
 needs_nvdisasm = pytest.mark.skipif(not NVDISASM, reason="needs nvdisasm")
@@ -42,17 +42,19 @@ def check_against_nvdisasm(cubin, folder, most_twins):
     kernels, _ = inspect(cubin)
     shown = accesses(cubin)
     for kernel in kernels:
-        if kernel["checkable"]:
-            assert [int(site["instruction"], 16) for site in kernel["sites"]] == shown[
-                kernel["symbol"]
-            ], kernel["symbol"]
+        sites = {kernel["symbol"]: []} if kernel["checkable"] else {}
+        for site in kernel["sites"] if sites else []:
+            sites.setdefault(site.get("function", kernel["symbol"]), []).append(
+                int(site["instruction"], 16)
+            )
+        assert sites == {function: shown[function] for function in sites}
     subprocess.run(
         [BUILD / "tests/cubin_tool", "twins", cubin, folder], capture_output=True, check=True
     )
     twins = sorted(folder.glob("twin*"))
     for twin in random.Random(0).sample(twins, min(most_twins, len(twins))):
         ((name, found),) = accesses(twin).items()
-        assert len(found) >= 2 * len(shown[name]) > 0, name  # The fast and the careful form.
+        assert len(found) >= 2 * max(1, len(shown[name])), name  # The fast and the careful form.
     return kernels
 
 
@@ -61,8 +63,8 @@ def check_against_nvdisasm(cubin, folder, most_twins):
 def test_own_kernels(tmp_path, architecture):
     kernels = check_against_nvdisasm(BUILD / f"tests/kernels_sm{architecture}.cubin", tmp_path, 12)
     # On sm_120 a copy to a cluster's shared memory is a call into the driver.
-    refused = {80: set(), 90: {"multicast"}, 100: {"multicast"}, 120: {"multicast", "tile_load"}}
-    assert {k["kernel"] for k in kernels if not k["checkable"]} == refused[architecture // 10 * 10]
+    refused = {"tile_load"} if architecture == 120 else set()
+    assert {k["kernel"] for k in kernels if not k["checkable"]} == refused
     assert {k["architecture"] for k in kernels} == {f"sm_{architecture}"}
 
 
@@ -80,6 +82,15 @@ def test_sample_of_the_toolkit(tmp_path, architecture):
     assert sum(kernel["checkable"] for kernel in kernels) >= 0.9 * len(kernels) > 0
 
 
+@needs_nvdisasm
+@pytest.mark.parametrize("architecture", [80, 90, 120])
+def test_separately_compiled_functions(tmp_path, architecture):
+    kernels = check_against_nvdisasm(BUILD / f"tests/linked_sm{architecture}.cubin", tmp_path, 12)
+    assert {k["kernel"] for k in kernels if not k["checkable"]} == {"replace_storer"}
+    (by_table,) = (k for k in kernels if k["kernel"] == "by_table")
+    assert "_Z5StorePiii" in {site.get("function") for site in by_table["sites"]}
+
+
 def test_fatbin_and_program():
     fatbin = BUILD / "tests/kernels_zstd.fatbin"
     _, one = inspect(BUILD / "tests/kernels_sm80.cubin")
@@ -95,9 +106,9 @@ def test_fatbin_and_program():
 
 
 def test_text_gives_the_reason(fake):
-    text = fake.native(CUSHADOW, "inspect", BUILD / "tests/kernels_sm90.cubin").stdout
-    assert "multicast: not checkable: it uses multicast memory\n" in text
-    assert re.search(r"^sm_90 +1 sites  fill: checkable$", text, re.M)
+    text = fake.native(CUSHADOW, "inspect", BUILD / "tests/linked_sm90.cubin").stdout
+    assert "replace_storer: not checkable: it takes the address of a separately" in text
+    assert re.search(r"^sm_90 +2 sites  direct: checkable$", text, re.M)
 
 
 @pytest.mark.parametrize(

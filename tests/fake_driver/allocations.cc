@@ -118,6 +118,9 @@ CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
   return Copy(reinterpret_cast<uint64_t>(to), from, bytes);
 }
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  return cuMemcpyDtoH(to, from, bytes);
+}
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) { return Copy(to, from, bytes); }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
   return Copy(to, from, bytes);

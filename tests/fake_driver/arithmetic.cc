@@ -185,10 +185,11 @@ bool Lane::Compute() {
     SetResult(Shift(value(0), value(1), value(2)));
   } else if (name == "ISETP") {
     Compare(value(0), value(1));
-  } else if (name == "VIMNMX") {
+  } else if (name == "VIMNMX" || name == "VIADDMNMX") {
+    const bool adds = name != "VIMNMX";
     const bool is_signed = instruction_.Has(kMinMaxSigned);
-    const auto [least, most] =
-        std::minmax({Extend(value(0), is_signed), Extend(value(1), is_signed)});
+    const auto [least, most] = std::minmax({Extend(value(0) + (adds ? value(1) : 0), is_signed),
+                                            Extend(value(adds ? 2 : 1), is_signed)});
     SetResult(std::max(Predicate(field::kPredIn) ? least : most,
                        instruction_.Has(kRelu) ? 0 : INT64_MIN));
   } else if (name == "HFMA2" && operands[0].kind == Operand::Kind::kZero) {

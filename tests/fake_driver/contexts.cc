@@ -30,6 +30,7 @@ Locked::Locked() : state_(TheState()), lock_(state_.mutex) {}
 CUresult Locked::Synchronize() const {
   for (; !state_.queue.empty(); state_.queue.pop_front()) {
     try {
+      state_.queue.front().grid.code = state_.code;
       if (state_.fault == CUDA_SUCCESS) Execute(state_.queue.front().grid, state_.memory);
     } catch (const std::exception& error) {
       std::cerr << "fake driver: " << state_.queue.front().function->name << ": " << error.what()

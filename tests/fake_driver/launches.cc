@@ -13,6 +13,7 @@ namespace {
 using sass::AttributeId;
 
 constexpr unsigned kDefaultSharedBytes = 48 << 10;
+constexpr unsigned kDefaultStackBytes = 1024;
 constexpr unsigned kMaxThreads = 1024;
 
 std::string_view SectionData(const sass::Cubin& cubin, const std::string& name) {
@@ -37,7 +38,9 @@ void FillParameters(const CUfunc_st& function, void** arguments, void** extra, s
 
 Grid Describe(const CUfunc_st& function, const Memory& memory) {
   const sass::Cubin& cubin = *function.module->cubin;
-  Grid grid{.code = SectionData(cubin, ".text." + function.name),
+  const uint64_t entry =
+      function.module->code_offsets.at(cubin.FindSection(".text." + function.name).value());
+  Grid grid{.entry = static_cast<uint32_t>(entry / sass::kInstructionBytes),
             .parameter_bank = std::string(SectionData(cubin, ".nv.constant0." + function.name))};
   for (const auto& [index, address] : function.module->section_addresses) {
     const sass::Cubin::Section& section = cubin.sections()[index];
@@ -52,7 +55,8 @@ Grid Describe(const CUfunc_st& function, const Memory& memory) {
     if (attribute.Word(0) != cubin.FindKernel(function.name)) continue;
     if (attribute.id == AttributeId::kRegcount)
       grid.registers = static_cast<int>(attribute.Word(1));
-    if (attribute.id == AttributeId::kMinStackSize) grid.stack_bytes = attribute.Word(1);
+    if (attribute.id == AttributeId::kMinStackSize)
+      grid.stack_bytes = attribute.Word(1) == UINT32_MAX ? kDefaultStackBytes : attribute.Word(1);
   }
   return grid;
 }

@@ -24,7 +24,8 @@ struct Fault : std::runtime_error {
 
 // One launch, in one dimension.
 struct Grid {
-  std::string_view code;
+  std::string_view code;  // Of all modules, from kCodeWindow on.
+  uint32_t entry = 0;     // Instruction.
   std::string parameter_bank;
   std::map<int, std::string_view> other_banks;
   uint32_t blocks = 1;
@@ -37,6 +38,7 @@ void Execute(Grid grid, const Memory& memory);
 
 inline constexpr int kLanes = 32;
 inline constexpr uint32_t kStackTop = 0xfffdc0;
+inline constexpr uint64_t kCodeWindow = uint64_t{0x7e00} << 32;
 inline constexpr uint64_t kSharedWindow = uint64_t{0xa000} << 32;
 inline constexpr uint64_t kLocalWindow = uint64_t{0xa001} << 32;
 inline constexpr uint64_t kParameterWindow = uint64_t{0xa002} << 32;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/files.h"
+#include "sass/bytes.h"
 #include "sass/image.h"
 #include "state.h"
 #include "tracing.h"
@@ -13,11 +14,46 @@ using cushadow::fake::Locked;
 using cushadow::fake::Traced;
 using cushadow::sass::Cubin;
 
+// Zero for what is the driver's own.
+uint64_t AddressOf(const CUmod_st& module, const Cubin::Relocation& relocation) {
+  const Elf64_Sym& symbol = module.cubin->symbols()[relocation.symbol].entry;
+  const uint64_t offset = symbol.st_value + relocation.addend;
+  if (module.code_offsets.contains(symbol.st_shndx))
+    return cushadow::fake::kCodeWindow + module.code_offsets.at(symbol.st_shndx) + offset;
+  const auto home = module.section_addresses.find(symbol.st_shndx);
+  return home == module.section_addresses.end() ? 0 : home->second + offset;
+}
+
+// A call by name becomes a relative one, which saves knowing its encoding.
+void RelocateCode(const CUmod_st& module, std::string& code) {
+  using namespace cushadow::sass;
+  for (const auto& [section, first] : module.code_offsets) {
+    for (const Cubin::Relocation& relocation : module.cubin->RelocationsOf(section)) {
+      const uint64_t at = first + relocation.offset;
+      const uint64_t address = AddressOf(module, relocation);
+      auto instruction = Read<Instruction>(code, at);
+      if (instruction.op() != Op::kCallAbsolute) {
+        const bool high = relocation.type == Cubin::Relocation::kImmediateHigh;
+        instruction.Set(field::kImmediate, high ? address >> 32 : address & UINT32_MAX);
+      } else if (address != 0) {
+        instruction.Set(field::kOpcode, static_cast<int>(Op::kCall))
+            .SetDisplacement(static_cast<int64_t>(address - cushadow::fake::kCodeWindow - at -
+                                                  kInstructionBytes));
+      }
+      Write(code, at, instruction);
+    }
+  }
+}
+
 void PlaceSections(CUmod_st& module) {
   const Locked state;
   const Cubin& cubin = *module.cubin;
   for (uint32_t index = 0; index < cubin.sections().size(); ++index) {
     const Cubin::Section& section = cubin.sections()[index];
+    if (section.name.starts_with(".text.")) {
+      module.code_offsets[index] = state->code.size();
+      state->code += section.data;
+    }
     const bool wanted =
         section.name.starts_with(".nv.global") || section.name.starts_with(".nv.constant");
     CUdeviceptr address = 0;
@@ -28,14 +64,12 @@ void PlaceSections(CUmod_st& module) {
   }
   for (const auto& [index, address] : module.section_addresses) {
     for (const Cubin::Relocation& relocation : cubin.RelocationsOf(index)) {
-      const Elf64_Sym& symbol = cubin.symbols()[relocation.symbol].entry;
-      const auto home = module.section_addresses.find(symbol.st_shndx);
-      if (home == module.section_addresses.end()) continue;
-      const uint64_t value = home->second + symbol.st_value + relocation.addend;
+      const uint64_t value = AddressOf(module, relocation);
       std::memcpy(state->memory.Translate(address + relocation.offset, sizeof value), &value,
                   sizeof value);
     }
   }
+  RelocateCode(module, state->code);
 }
 
 // Of PTX, it can "compile" only the tests' own kernels, which the build did for it.

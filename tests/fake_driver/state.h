@@ -24,6 +24,7 @@ struct CUfunc_st {
 struct CUmod_st {
   std::unique_ptr<cushadow::sass::Cubin> cubin;
   std::map<uint32_t, uint64_t> section_addresses;
+  std::map<uint32_t, uint64_t> code_offsets;  // By section.
   std::map<std::string, CUfunc_st> functions;
 };
 
@@ -41,6 +42,7 @@ QueuedLaunch Prepare(const CUDA_KERNEL_NODE_PARAMS& launch);
 struct State {
   std::recursive_mutex mutex;
   Memory memory;
+  std::string code;  // It only grows.
   int context_references = 0;
   CUresult fault = CUDA_SUCCESS;  // Sticky, as on a GPU.
   std::deque<QueuedLaunch> queue;

@@ -81,6 +81,7 @@ class Warp {
     for (uint32_t lane = 0; lane < kLanes && first_thread + lane < grid.threads; ++lane) {
       threads_[lane] = {.stack = std::vector<std::byte>(grid.stack_bytes),
                         .index = first_thread + lane,
+                        .next = grid.entry,
                         .state = State::kRunning};
       std::fill_n(threads_[lane].registers.begin(), Id(kRZ), 0xdeadbeef);
     }
@@ -96,7 +97,8 @@ class Warp {
       try {
         Step(at);
       } catch (const Fault& fault) {
-        throw Fault(absl::StrCat(fault.what(), ", at 0x", absl::Hex(at * kInstructionBytes)));
+        throw Fault(absl::StrCat(fault.what(), ", at 0x",
+                                 absl::Hex((at - around_.grid.entry) * kInstructionBytes)));
       }
     }
     if (Where([](const Thread& thread) { return thread.state == State::kAtJoin; }) != 0)
@@ -182,8 +184,18 @@ class Warp {
     static const bool broken = getenv("FAKE_DRIVER_IGNORES_WARP_BRANCHES") != nullptr;
     if (name == "BRA" && instruction.Has(field::kBranchIfAny) && enabled != 0)
       enabled = broken ? 0 : active_;
-    if (name == "BRA" || name == "RET" || instruction.op() == Op::kCall ||
-        instruction.IsJumpTable()) {
+    if (instruction.op() == Op::kCallAbsolute ||
+        (name == "RET" && !instruction.HasDisplacement())) {
+      if (name == "CALL" && instruction.form() != Form::kRegReg) return false;
+      Each(enabled, [&](Thread& thread) {
+        const uint64_t address =
+            Lane(around_, thread, instruction).Pair(instruction.Int(field::kSourceA));
+        if (address - kCodeWindow >= around_.grid.code.size())
+          throw Fault("a jump leads to no code");
+        thread.next = (address - kCodeWindow) / kInstructionBytes;
+      });
+    } else if (name == "BRA" || name == "RET" || instruction.op() == Op::kCall ||
+               instruction.IsJumpTable()) {
       int base = Id(kRZ);
       if (name == "RET" || name == "BRX" || instruction.form() == Form::kRegReg)
         base = instruction.Int(field::kSourceA);

@@ -329,6 +329,7 @@ extern "C" __global__ void __cluster_dims__(2) in_a_cluster(int* out, int first)
   cooperative_groups::this_cluster().sync();
 }
 
+// Runs its load only on a null pointer, since a machine with one GPU has no multicast memory.
 KERNEL multicast(int* out) {
   asm volatile("{ .reg .pred p;\nsetp.eq.u64 p, %1, 0;\n@p multimem.ld_reduce.add.u32 %0, [%1]; }"
                : "+r"(*out)

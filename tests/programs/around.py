@@ -4,7 +4,7 @@ import ctypes
 import sys
 
 import driver
-from driver import Gpu, call, empty, image, make, read, zeros
+from driver import Gpu, call, empty, read, zeros
 
 
 class Unseen:
@@ -35,7 +35,7 @@ def one_launch(gpu):
 def allocation(gpu):
     with Unseen():
         out = empty(16)
-        gpu.module = make("cuModuleLoadData", image("kernels_sm90.cubin"))
+        gpu.load("kernels_sm90.cubin")
         fill = gpu.function("fill")
     gpu.launch(fill, 1, 4, out, 4, 1)
     print(read(out, 4), flush=True)
@@ -51,7 +51,7 @@ def freed_argument(gpu):
 
 
 def ptx(gpu):
-    gpu.module = make("cuModuleLoadData", image("kernels.ptx"))
+    gpu.load("kernels.ptx")
     gpu.launch("fill", 1, 5, zeros(4), 5, 1)
     call("cuCtxSynchronize")
 

@@ -38,18 +38,20 @@ def no_access(gpu):
     call("cuCtxSynchronize")
 
 
-def multicast(gpu):
+def unsupported(gpu):
     out = zeros(4)
     gpu.launch("fill", 1, 1, out, 1, 0)
+    gpu.load("linked_sm90.cubin")
     for _ in range(2):
-        gpu.launch("multicast", 1, 1, out)
+        gpu.launch("replace_storer", 1, 1, out)
     print(read(out, 4))
 
 
 def unchecked_with_freed_argument(gpu):
     out = zeros(4)
     call("cuMemFree_v2", out)
-    gpu.launch("multicast", 1, 1, out)
+    gpu.load("linked_sm90.cubin")
+    gpu.launch("replace_storer", 1, 1, out)
 
 
 def graph(gpu):
@@ -120,6 +122,29 @@ def waits_for_a_later_launch(gpu):
     call("cuCtxSynchronize")
     gpu.launch(setter, 1, 1, flag, 1, 2)
     print(read(flag, 1))
+
+
+def large_table(gpu):
+    gpu.load("linked_sm90.cubin")
+    row = zeros(4)
+    for at, which in enumerate((7, 9, 7, 9, 9)):
+        gpu.launch("by_large_table", 1, 1, row, at, which)
+        print(read(row, 4), flush=True)
+
+
+def function_in_no_table(gpu):
+    gpu.load("linked_sm90.cubin")
+    row = zeros(4)
+    gpu.launch("replace_storer", 1, 1, row)
+    for _ in range(2):
+        gpu.launch("by_table", 1, 4, row, 0)
+        print(read(row, 4))
+
+
+def separate_printing(gpu):
+    gpu.load("linked_sm90.cubin")
+    gpu.launch("greet", 1, 1, array([5]))
+    call("cuCtxSynchronize")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,10 @@ class Gpu:
     def __init__(self):
         call("cuInit", 0)
         call("cuCtxSetCurrent", make("cuDevicePrimaryCtxRetain", 0))
-        self.module = make("cuModuleLoadData", image("kernels_sm90.cubin"))
+        self.load("kernels_sm90.cubin")
+
+    def load(self, name):
+        self.module = make("cuModuleLoadData", image(name))
 
     def function(self, name):
         return make("cuModuleGetFunction", self.module, name.encode())

@@ -512,5 +512,63 @@ def tile_load_from_before_the_first_row(gpu, bug):
     return read(out, 32)
 
 
+@scenario(
+    "out-of-bounds", "write", size=16, argument=0, function="Store(int*, int, int)", neighbour=True
+)
+def separate_function(gpu, bug):
+    gpu.load("linked_sm90.cubin")
+    row, neighbour = zeros(4), zeros(4)
+    gpu.launch("direct", 1, 4, row, bug * (neighbour - row) // 4)  # CULPRIT
+    return read(row, 4), read(gpu.variable("called"), 1)
+
+
+@scenario("out-of-bounds", "read", size=20, offset=20, function="Fold(int const*, int)")
+def separate_recursion(gpu, bug):
+    gpu.load("linked_sm90.cubin")
+    out = zeros(1)
+    gpu.launch("recursive", 1, 1, array([2, 3, 4, 5, 6]), 4 + bug, out)  # CULPRIT
+    return read(out, 1)
+
+
+@scenario("out-of-bounds", "write", size=36, offset=36, function="Choose(int*, int, int)")
+def separate_jump_table(gpu, bug):
+    gpu.load("linked_sm90.cubin")
+    row = array(range(1, 10))
+    gpu.launch("switched", 1, 7, row, 2 + bug)  # CULPRIT
+    return read(row, 9)
+
+
+@scenario("out-of-bounds", "write", size=16, offset=16, argument=0)
+def separate_function_pointers(gpu, bug):
+    gpu.load("linked_sm90.cubin")
+    row = zeros(4)
+    write(gpu.variable("storers"), read(gpu.variable("storers"), 2, "Q")[::-1], "Q")
+    gpu.launch("by_table", 1, 4, row, bug)  # CULPRIT
+    return read(row, 4)
+
+
+@scenario("out-of-bounds", "read", size=16, offset=16, argument=1)
+def separate_virtual_call(gpu, bug):
+    gpu.load("linked_sm90.cubin")
+    shape, out = empty(8), zeros(1)
+    gpu.launch("make_shape", 1, 1, shape)
+    gpu.launch("ask_shape", 1, 1, shape, array(range(5 - bug)), out)  # CULPRIT
+    return read(out, 1)
+
+
+@scenario("out-of-bounds", "write", size=16, offset=16, needs_gpu=True)
+def linked_at_run_time(gpu, bug):
+    link = ctypes.c_uint64()
+    call("cuLinkCreate_v2", 0, None, None, ctypes.byref(link))
+    for kind, data in (1, image("callers.ptx") + b"\0"), (0, image("callees_sm90.cubin")):
+        call("cuLinkAddData_v2", link, kind, data, len(data), None, 0, None, None)
+    cubin = ctypes.c_void_p()
+    call("cuLinkComplete", link, ctypes.byref(cubin), ctypes.byref(ctypes.c_size_t()))
+    gpu.module = make("cuModuleLoadData", cubin)
+    row = zeros(4)
+    gpu.launch("by_table", 1, 4, row, bug)  # CULPRIT
+    return read(row, 4)
+
+
 if __name__ == "__main__":
     print(json.dumps(SCENARIOS[sys.argv[1]]["run"](Gpu(), int(sys.argv[2] == "bug"))))

@@ -19,11 +19,10 @@ namespace {
 absl::Status SaveTwins(const std::string& path, const std::string& folder) {
   CUSHADOW_ASSIGN_OR_RETURN(std::string bytes, ReadFile(path));
   CUSHADOW_ASSIGN_OR_RETURN(const auto cubin, Cubin::Parse(std::move(bytes)));
-  VariableAddresses variables;
-  for (const uint32_t symbol : cubin->Variables()) variables[symbol] = uint64_t{symbol + 1} << 32;
+  const Linkage linkage = Linkage::Invented(*cubin);
   int saved = 0;
   for (const std::string& name : cubin->KernelNames()) {
-    const absl::StatusOr<TwinImage> twin = Rewrite(*cubin, name, variables, {});
+    const absl::StatusOr<TwinImage> twin = Rewrite(*cubin, name, linkage, {});
     if (!twin.ok() || twin->cubin.empty()) continue;
     const std::string file = absl::StrCat(folder, "/twin", saved++);
     std::cout << file << "\t" << twin->slow_sites << " sites without a fast check\t" << name

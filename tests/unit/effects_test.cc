@@ -136,10 +136,11 @@ class Checker {
         << listed.text;
     CheckRegisters(listed, *opcode);
     CheckShared(listed);
-    if (opcode->Is(trait::kTma | trait::kMulticast)) return;
+    if (opcode->Is(trait::kTma)) return;
     const auto access = DecodeGlobalAccess(listed.instruction);
     ASSERT_TRUE(access.ok()) << listed.text;
-    static const std::regex kGlobal(R"(^(@!?P\d )?(LDG?|STG?|ATOMG?|REDG?|LDGSTS)\.(?!.*!PT$))");
+    static const std::regex kGlobal(
+        R"(^(@!?P\d )?(LDG?|LDGMC|STG?|ATOMG?|REDG?|LDGSTS)\.(?!.*!PT$))");
     ASSERT_EQ(access->has_value(), std::regex_search(listed.text, kGlobal)) << listed.text;
     if (!*access) return;
     CheckAddress(listed, **access);
