@@ -8,6 +8,8 @@
 
 namespace cushadow {
 
+inline constexpr size_t kCacheLineBytes = 64;
+
 // Zeroed, page-aligned memory that a GPU can be given. Children do not inherit it: copy-on-write
 // after a fork would part the host's pages from the ones that the GPU sees.
 template <class T>
@@ -18,6 +20,9 @@ class SharedPages {
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) throw std::bad_alloc();
     madvise(memory, count * sizeof(T), MADV_DONTFORK);
+    // Ours are rings that are written in turn, which with small pages means a fault every few
+    // calls.
+    madvise(memory, count * sizeof(T), MADV_HUGEPAGE);
     span_ = {static_cast<T*>(memory), count};
   }
   SharedPages(const SharedPages&) = delete;

@@ -3,32 +3,18 @@
 #include <algorithm>
 
 namespace cushadow::launch {
-namespace {
-
-// Far more than the driver queues on one stream.
-constexpr size_t kLaunches = 1 << 15;
-constexpr size_t kBytes = 16 << 20;
-
-}  // namespace
 
 uint64_t History::Add(LaunchRecord record, std::span<const std::byte> parameters) {
   const std::lock_guard lock(mutex_);
-  entries_.resize(kLaunches);
-  bytes_.resize(kBytes);
   if (const size_t left = kBytes - next_byte_ % kBytes; left < parameters.size())
     next_byte_ += left;
-  std::ranges::copy(parameters, &bytes_[next_byte_ % kBytes]);
-  record.id = count_;
-  entries_[count_ % kLaunches] = {std::move(record), next_byte_, parameters.size()};
+  std::copy_n(parameters.data(), parameters.size(), &bytes_.span()[next_byte_ % kBytes]);
+  const uint64_t id = record.id = entries_.end();
+  entries_.Push({std::move(record), next_byte_, parameters.size()});
   next_byte_ += parameters.size();
-
-  // Both rings are far larger than the caches.
-  constexpr size_t kLine = 64;
-  for (size_t at = 0; at < 8 * kLine; at += kLine)
-    __builtin_prefetch(&bytes_[(next_byte_ + at) % kBytes], 1);
-  for (const size_t ahead : {1, 2})
-    __builtin_prefetch(&entries_[(count_ + ahead) % kLaunches].bytes, 1);
-  return count_++;
+  for (size_t at = 0; at < 16 * kCacheLineBytes; at += kCacheLineBytes)
+    __builtin_prefetch(&bytes_.span()[(next_byte_ + at) % kBytes], 1);
+  return id;
 }
 
 uint64_t History::Keep(LaunchRecord record, std::span<const std::byte> parameters) {
@@ -50,11 +36,11 @@ void History::Release(uint64_t id) {
 std::optional<LaunchRecord> History::Find(uint64_t id) {
   const std::lock_guard lock(mutex_);
   if (const auto kept = kept_.find(id); kept != kept_.end()) return kept->second;
-  if (id >= count_) return std::nullopt;
-  const Entry& entry = entries_[id % kLaunches];
-  if (entry.record.id != id || next_byte_ - entry.first_byte > kBytes) return std::nullopt;
+  if (id < entries_.begin() || id >= entries_.end()) return std::nullopt;
+  const Entry& entry = entries_[id];
+  if (next_byte_ - entry.first_byte > kBytes) return std::nullopt;
   LaunchRecord record = entry.record;
-  const std::byte* first = &bytes_[entry.first_byte % kBytes];
+  const std::byte* first = &bytes_.span()[entry.first_byte % kBytes];
   record.parameters.assign(first, first + entry.bytes);
   return record;
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/ring.h"
 #include "launch/twin.h"
 #include "report/stack.h"
 #include "shadow/allocation_map.h"
@@ -46,10 +47,13 @@ class History {
     size_t bytes = 0;
   };
 
+  // Far more than the driver queues on one stream.
+  static constexpr size_t kLaunches = 1 << 15;
+  static constexpr size_t kBytes = 16 << 20;
+
   std::mutex mutex_;
-  std::vector<Entry> entries_;  // Both are rings.
-  std::vector<std::byte> bytes_;
-  uint64_t count_ = 0;
+  Ring<Entry, kLaunches> entries_;
+  SharedPages<std::byte> bytes_{kBytes};  // Also a ring.
   uint64_t next_byte_ = 0;
   absl::flat_hash_map<uint64_t, LaunchRecord> kept_;
   std::deque<uint64_t> released_;

@@ -13,6 +13,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "base/per_process.h"
@@ -24,9 +25,12 @@ constexpr size_t kMaxShapesPerPlace = 16;
 constexpr size_t kMaxPlaces = 1 << 14;
 constexpr uint32_t kSightingsToRemember = 4;  // Finding the words takes a far slower unwind.
 
+// A return address, and how many words above the last one it lies.
 struct Word {
-  void* const* at;
-  void* value;
+  static constexpr uint64_t kMaxDistance = (1 << 16) - 1;
+
+  uint64_t distance : 16;
+  uint64_t value : 48;
 };
 
 struct Shape {
@@ -43,7 +47,7 @@ class Table {
     const auto known = shapes_.find(place);
     if (known == shapes_.end()) return std::nullopt;
     for (const Shape& shape : known->second) {
-      if (Matches(shape)) return shape.id;
+      if (Matches(shape, place.first)) return shape.id;
     }
     return std::nullopt;
   }
@@ -78,8 +82,10 @@ class Table {
     uint32_t sightings = 0;
   };
 
-  [[gnu::no_sanitize_address]] static bool Matches(const Shape& shape) {
-    return std::ranges::all_of(shape.words, [](Word word) { return *word.at == word.value; });
+  [[gnu::no_sanitize_address]] static bool Matches(const Shape& shape, const void* frame) {
+    const auto* at = static_cast<const uint64_t*>(frame);
+    return std::ranges::all_of(shape.words,
+                               [&](Word word) { return *(at += word.distance) == word.value; });
   }
 
   std::mutex mutex_;
@@ -93,14 +99,16 @@ class Table {
   unw_context_t context;
   unw_cursor_t cursor;
   std::vector<Word> words;
+  const auto* last = static_cast<void* const*>(frame);
   if (unw_getcontext(&context) != 0 || unw_init_local(&cursor, &context) != 0) return {};
   while (words.size() < addresses.size() && unw_step(&cursor) > 0) {
     unw_word_t stack_pointer = 0;
     if (unw_get_reg(&cursor, UNW_REG_SP, &stack_pointer) != 0) return {};
     void* const* at = reinterpret_cast<void* const*>(stack_pointer) - 1;
     if (at <= frame) continue;
-    if (*at != addresses[words.size()]) return {};
-    words.push_back({at, *at});
+    const auto distance = static_cast<uint64_t>(at - std::exchange(last, at));
+    if (*at != addresses[words.size()] || distance > Word::kMaxDistance) return {};
+    words.push_back({distance, reinterpret_cast<uint64_t>(*at)});
   }
   return words.size() == addresses.size() ? words : std::vector<Word>();
 }

@@ -14,11 +14,11 @@ RootSet Union(const RootSet& a, const RootSet& b) {
   return both;
 }
 
-std::vector<RootSet> Minimal(std::vector<RootSet> sets) {
+Paths Minimal(Paths sets) {
   std::ranges::sort(sets, [](const RootSet& a, const RootSet& b) {
     return a.size() != b.size() ? a.size() < b.size() : a < b;
   });
-  std::vector<RootSet> minimal;
+  Paths minimal;
   for (RootSet& set : sets) {
     const auto within = [&](const RootSet& smaller) { return std::ranges::includes(set, smaller); };
     if (std::ranges::none_of(minimal, within)) minimal.push_back(std::move(set));
@@ -42,7 +42,7 @@ Lineages::Id Lineages::Intern(Lineage lineage) {
   return known->second;
 }
 
-Lineages::Id Lineages::Combine(Id a, Id b, std::vector<RootSet> paths) {
+Lineages::Id Lineages::Combine(Id a, Id b, Paths paths) {
   if (a == kTooMany || b == kTooMany) return kTooMany;
   return Intern({Union(values_[a].added, values_[b].added),
                  Union(values_[a].subtracted, values_[b].subtracted), Minimal(std::move(paths))});
@@ -55,7 +55,7 @@ Lineages::Id Lineages::Sum(Id a, Id b) {
   if (a <= kRootless) return b;
   const auto [known, fresh] = sums_.try_emplace({a, b});
   if (fresh) {
-    std::vector<RootSet> paths;
+    Paths paths;
     for (const RootSet& left : values_[a].paths) {
       for (const RootSet& right : values_[b].paths) paths.push_back(Union(left, right));
     }
@@ -69,7 +69,7 @@ Lineages::Id Lineages::Either(Id a, Id b) {
   if (a == kConstant || a == b) return b;
   const auto [known, fresh] = choices_.try_emplace({a, b});
   if (fresh) {
-    std::vector<RootSet> paths = values_[a].paths;
+    Paths paths = values_[a].paths;
     paths.insert(paths.end(), values_[b].paths.begin(), values_[b].paths.end());
     known->second = Combine(a, b, std::move(paths));
   }

@@ -6,19 +6,22 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 
 namespace cushadow::sass {
 
 // Index into a kernel's list of roots.
 using RootId = uint16_t;
-using RootSet = std::vector<RootId>;  // Sorted.
+// These are read at every launch, so small ones are kept in place.
+using RootSet = absl::InlinedVector<RootId, 8>;  // Sorted.
+using Paths = absl::InlinedVector<RootSet, 1>;
 
 struct Lineage {
   RootSet added;       // Roots that are a plain term of the value on some path.
   RootSet subtracted;  // Roots that are negated on some path.
   // On each path, the value's terms include all of one of these sets. None contains another, so a
   // path without a root leaves only the empty set. No sets at all means a small constant.
-  std::vector<RootSet> paths;
+  Paths paths;
 
   bool operator==(const Lineage&) const = default;
 
@@ -47,7 +50,7 @@ class Lineages {
 
  private:
   Id Intern(Lineage lineage);
-  Id Combine(Id a, Id b, std::vector<RootSet> paths);
+  Id Combine(Id a, Id b, Paths paths);
 
   std::vector<Lineage> values_;
   absl::flat_hash_map<Lineage, Id> ids_;

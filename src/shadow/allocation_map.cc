@@ -23,13 +23,6 @@ auto FirstFrom(Records& records, uint64_t address) {
   return position;
 }
 
-// The last record that begins at or before `address`.
-template <class Records>
-const Record* Preceding(const Records& records, uint64_t address) {
-  const auto above = records.upper_bound(address);
-  return above == records.begin() ? nullptr : std::prev(above)->second.get();
-}
-
 bool Covers(const Record& record, uint64_t address) {
   return address - record.begin < record.bytes + record.padding;
 }
@@ -41,47 +34,79 @@ struct ProcessMap {
 
 }  // namespace
 
-std::optional<Range> AllocationMap::View::Find(uint64_t address) const {
-  for (const Records* records : {&map_.tensors_, &map_.blocks_}) {
-    const Record* record = Preceding(*records, address);
-    if (record != nullptr && record->Contains(address) && record->legal()) {
-      return map_.LegalPart(*record);
-    }
+Record* AllocationMap::TensorBefore(uint64_t address) {
+  const std::optional<abi::MapEntry> legal = legal_.Floor(address);
+  uint64_t begin = legal ? legal->begin : 0;
+  if (const auto above = hidden_.upper_bound(address); above != hidden_.begin())
+    begin = std::max(begin, *std::prev(above));
+  const auto tensor = tensors_.find(begin);
+  return tensor == tensors_.end() ? nullptr : &tensor->second;
+}
+
+Record* AllocationMap::BlockBefore(uint64_t address) {
+  const auto above = blocks_.upper_bound(address);
+  return above == blocks_.begin() ? nullptr : std::prev(above)->second.get();
+}
+
+absl::InlinedVector<uint64_t, 2> AllocationMap::TensorsIn(Range range) {
+  absl::InlinedVector<uint64_t, 2> found;
+  const auto add = [&](uint64_t begin, bool open) {
+    const auto tensor = tensors_.find(begin);
+    if (tensor != tensors_.end() && tensor->second.open == open &&
+        tensor->second.end() > range.begin)
+      found.push_back(begin);
+  };
+  for (auto legal = legal_.Floor(range.end - 1); legal && legal->value + shrink_ > range.begin;
+       legal = legal_.Floor(legal->begin - 1)) {
+    add(legal->begin, false);
+    if (legal->begin <= range.begin) break;
   }
-  return std::nullopt;
+  for (auto above = hidden_.lower_bound(range.end); above != hidden_.begin();) {
+    add(*--above, true);
+    if (*above <= range.begin) break;
+  }
+  return found;
+}
+
+const Record* AllocationMap::FindFreed(absl::FunctionRef<bool(const Record&)> test) const {
+  for (uint64_t number = freed_.end(); number-- > freed_.begin();) {
+    if (test(freed_[number])) return &freed_[number];
+  }
+  return nullptr;
+}
+
+std::optional<Range> AllocationMap::View::Find(uint64_t address) const {
+  const std::optional<abi::MapEntry> legal = map_.legal_.Floor(address);
+  if (!legal) return std::nullopt;
+  bool inside = address < legal->value;
+  if (!inside && map_.shrink_ != 0) {
+    for (const Record* record : {map_.TensorBefore(address), map_.BlockBefore(address)})
+      inside |= record != nullptr && record->legal() && record->Contains(address);
+  }
+  return inside ? std::optional(Range{legal->begin, legal->value}) : std::nullopt;
 }
 
 std::optional<Record> AllocationMap::View::Block(uint64_t address) const {
-  const Record* block = Preceding(map_.blocks_, address);
+  const Record* block = map_.BlockBefore(address);
   return block != nullptr && block->Contains(address) ? std::optional(*block) : std::nullopt;
 }
 
 std::optional<Range> AllocationMap::View::Nearest(uint64_t address) const {
-  std::optional<Range> nearest;
-  uint64_t least = kNearby;
-  const auto consider = [&](const Record& record, uint64_t distance) {
-    if (!record.legal() || distance >= least) return;
-    least = distance;
-    nearest = map_.LegalPart(record);
-  };
-  for (const Records* records : {&map_.tensors_, &map_.blocks_}) {
-    // A base just past a tensor is its end pointer; others are mostly shifted backwards.
-    const Record* below = Preceding(*records, address);
-    if (below != nullptr && below->end() == address) consider(*below, 0);
-    const auto above = records->upper_bound(address);
-    if (above != records->end()) consider(*above->second, above->first - address);
+  // A base just past a tensor is its end pointer; others are mostly shifted backwards.
+  std::optional<abi::MapEntry> nearest = map_.legal_.Floor(address);
+  if (!nearest || nearest->value != address) {
+    nearest = map_.legal_.Above(address);
+    if (!nearest || nearest->begin - address >= kNearby) return std::nullopt;
   }
-  return nearest;
+  return Range{nearest->begin, nearest->value};
 }
 
 std::optional<Record> AllocationMap::View::Watch(uint64_t address, bool block) {
-  for (Records* records : {&map_.tensors_, &map_.blocks_}) {
-    const auto position = FirstFrom(*records, address);
-    if (position == records->end() || !position->second->Contains(address)) continue;
-    Record& record = *position->second;
-    if (record.tensor ? block : !record.legal()) continue;
-    record.watched |= !(record.tensor && record.open);
-    return record;
+  for (Record* record : {map_.TensorBefore(address), map_.BlockBefore(address)}) {
+    if (record == nullptr || !record->Contains(address)) continue;
+    if (record->tensor ? block : !record->legal()) continue;
+    record->watched |= !(record->tensor && record->open);
+    return *record;
   }
   return std::nullopt;
 }
@@ -97,9 +122,9 @@ Record AllocationMap::View::Departed(const Record& record) const {
     return freed.Contains(record.begin) && freed.born <= record.born && freed.died > record.born &&
            freed.tensor == (record.tensor && !record.open);
   };
-  const auto found = std::find_if(map_.freed_.rbegin(), map_.freed_.rend(), matches);
+
   Record departed = record;
-  if (found != map_.freed_.rend()) departed.freed_at = found->freed_at;
+  if (const Record* found = map_.FindFreed(matches)) departed.freed_at = found->freed_at;
   return departed;
 }
 
@@ -109,12 +134,11 @@ std::optional<Record> AllocationMap::View::Existing(uint64_t address, Epoch epoc
     return record.pool == pool && Covers(record, address) && record.born <= epoch &&
            epoch < record.died;
   };
-  for (const Records* records : {&map_.tensors_, &map_.blocks_}) {
-    const Record* record = Preceding(*records, address);
+  for (const Record* record : {map_.TensorBefore(address), map_.BlockBefore(address)}) {
     if (record != nullptr && matches(*record)) return *record;
   }
-  const auto freed = std::ranges::find_if(map_.freed_, matches);
-  return freed == map_.freed_.end() ? std::nullopt : std::optional(*freed);
+  const Record* freed = map_.FindFreed(matches);
+  return freed == nullptr ? std::nullopt : std::optional(*freed);
 }
 
 std::optional<Record> AllocationMap::View::LiveAt(uint64_t address, Epoch epoch) const {
@@ -126,53 +150,55 @@ std::optional<Record> AllocationMap::View::PoolAt(uint64_t address, Epoch epoch)
 }
 
 std::optional<Record> AllocationMap::View::FreedBefore(uint64_t address, Epoch epoch) const {
-  std::optional<Record> pool;  // Says less than one of its tensors would.
-  for (auto record = map_.freed_.rbegin(); record != map_.freed_.rend(); ++record) {
-    if (record->died > epoch || !record->Contains(address)) continue;
-    if (!record->pool) return *record;
-    if (!pool) pool = *record;
+  for (const bool pool : {false, true}) {  // A pool says less than one of its tensors would.
+    const Record* freed = map_.FindFreed([&](const Record& record) {
+      return record.pool == pool && record.died <= epoch && record.Contains(address);
+    });
+    if (freed != nullptr) return *freed;
   }
-  return pool;
+  return std::nullopt;
 }
 
 Epoch AllocationMap::Now() { return View(*this).epoch(); }
 
-void AllocationMap::Insert(Records& records, const Record& record) {
-  records.emplace(record.begin, std::make_unique<Record>(record));
-  if (record.legal()) legal_.Insert(record.begin, LegalPart(record).end);
+void AllocationMap::InsertBlock(const Record& block) {
+  blocks_.emplace(block.begin, std::make_unique<Record>(block));
+  if (block.legal()) legal_.Insert(block.begin, LegalPart(block).end);
 }
 
-AllocationMap::Records::iterator AllocationMap::Erase(Records& records,
-                                                      Records::iterator position) {
-  if (position->second->legal()) legal_.Erase(position->first);
-  return records.erase(position);
+AllocationMap::Blocks::iterator AllocationMap::EraseBlock(Blocks::iterator block) {
+  if (block->second->legal()) legal_.Erase(block->first);
+  return blocks_.erase(block);
 }
 
 void AllocationMap::Remember(Record record, StackId freed_at) {
   watched_frees_ += record.watched ? 1 : 0;
   record.died = epoch_;
   record.freed_at = freed_at;
-  if (freed_.size() == kRememberedFrees) freed_.pop_front();
-  freed_.push_back(record);
+  freed_.Push(record);
 }
 
-AllocationMap::Records::iterator AllocationMap::Retire(Records& records, Records::iterator position,
-                                                       StackId freed_at) {
-  Remember(*position->second, freed_at);
-  return Erase(records, position);
+void AllocationMap::RetireTensor(uint64_t begin, StackId freed_at) {
+  const auto tensor = tensors_.find(begin);
+  if (tensor == tensors_.end()) return;
+  Remember(tensor->second, freed_at);
+  if (tensor->second.open) {
+    hidden_.erase(begin);
+  } else {
+    legal_.Erase(begin);
+  }
+  tensors_.erase(tensor);
 }
 
 void AllocationMap::RetireTensors(Range range, StackId freed_at) {
-  auto tensor = FirstFrom(tensors_, range.begin);
-  while (tensor != tensors_.end() && tensor->first < range.end) {
-    tensor = Retire(tensors_, tensor, freed_at);
-  }
+  for (const uint64_t begin : TensorsIn(range)) RetireTensor(begin, freed_at);
 }
 
-AllocationMap::Records::iterator AllocationMap::RetireBlock(Records::iterator block,
-                                                            StackId freed_at) {
+AllocationMap::Blocks::iterator AllocationMap::RetireBlock(Blocks::iterator block,
+                                                           StackId freed_at) {
   RetireTensors({block->first, block->second->end()}, freed_at);
-  return Retire(blocks_, block, freed_at);
+  Remember(*block->second, freed_at);
+  return EraseBlock(block);
 }
 
 void AllocationMap::MergeMappings(Record& block) {
@@ -184,7 +210,7 @@ void AllocationMap::MergeMappings(Record& block) {
     if (other.memory != Memory::kVirtual || !other.Contains(edge) || other.owner != block.owner) {
       continue;
     }
-    Erase(blocks_, position);
+    EraseBlock(position);
     block.begin = std::min(block.begin, other.begin);
     block.bytes += other.bytes;
     block.pool |= other.pool;
@@ -199,9 +225,10 @@ void AllocationMap::MergeMappings(Record& block) {
 // Takes the block's tensors out of the legal ranges, for the block to take their place.
 void AllocationMap::HideTensors(Record& block) {
   block.open = true;
-  for (auto tensor = FirstFrom(tensors_, block.begin);
-       tensor != tensors_.end() && tensor->first < block.end(); ++tensor) {
-    if (!std::exchange(tensor->second->open, true)) legal_.Erase(tensor->first);
+  for (const uint64_t begin : TensorsIn({block.begin, block.end()})) {
+    if (std::exchange(tensors_.at(begin).open, true)) continue;
+    legal_.Erase(begin);
+    hidden_.insert(begin);
   }
 }
 
@@ -225,7 +252,7 @@ void AllocationMap::AddBlock(Record block) {
     stale = RetireBlock(stale, StackId::kNone);
   }
   if (block.memory == Memory::kVirtual) MergeMappings(block);
-  Insert(blocks_, block);
+  InsertBlock(block);
 }
 
 void AllocationMap::RemoveBlock(uint64_t begin, Epoch seen, StackId freed_at) {
@@ -252,11 +279,11 @@ void AllocationMap::Unmap(Range range, Epoch seen, StackId freed_at) {
       return record;
     };
     const Record gone = part(std::max(whole.begin, range.begin), std::min(whole.end(), range.end));
-    Erase(blocks_, position);
+    EraseBlock(position);
     RetireTensors({gone.begin, gone.end()}, freed_at);
     Remember(gone, freed_at);
-    if (whole.begin < gone.begin) Insert(blocks_, part(whole.begin, gone.begin));
-    if (gone.end() < whole.end()) Insert(blocks_, part(gone.end(), whole.end()));
+    if (whole.begin < gone.begin) InsertBlock(part(whole.begin, gone.begin));
+    if (gone.end() < whole.end()) InsertBlock(part(gone.end(), whole.end()));
   }
 }
 
@@ -271,9 +298,9 @@ void AllocationMap::RemoveOwnedBy(const void* owner, Epoch seen, StackId freed_a
 
 void AllocationMap::AddTensor(Record tensor) {
   const std::lock_guard lock(mutex_);
-  const auto position = FirstFrom(blocks_, tensor.begin);
-  if (position == blocks_.end() || tensor.bytes == 0) return;
-  Record& block = *position->second;
+  Record* const around = BlockBefore(tensor.begin);
+  if (around == nullptr || tensor.bytes == 0) return;
+  Record& block = *around;
   if (!block.Contains(tensor.begin) || tensor.end() > block.end()) return;
   tensor.born = ++epoch_;
   tensor.tensor = true;
@@ -283,14 +310,18 @@ void AllocationMap::AddTensor(Record tensor) {
   if (tensor.open) Open(block);
   tensor.open = block.open;
   RetireTensors({tensor.begin, tensor.end()}, StackId::kNone);
-  Insert(tensors_, tensor);
+  tensors_.emplace(tensor.begin, tensor);
+  if (tensor.open) {
+    hidden_.insert(tensor.begin);
+  } else {
+    legal_.Insert(tensor.begin, LegalPart(tensor).end);
+  }
 }
 
 void AllocationMap::RemoveTensor(uint64_t begin, StackId freed_at) {
   const std::lock_guard lock(mutex_);
   ++epoch_;
-  const auto tensor = tensors_.find(begin);
-  if (tensor != tensors_.end()) Retire(tensors_, tensor, freed_at);
+  RetireTensor(begin, freed_at);
 }
 
 AllocationMap& Allocations() { return PerProcess<ProcessMap>().map; }

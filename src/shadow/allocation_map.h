@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 
 #include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
+#include "base/ring.h"
 #include "report/finding.h"
 #include "shadow/range_tree.h"
 
@@ -107,15 +111,23 @@ class AllocationMap {
   void RemoveTensor(uint64_t begin, report::StackId freed_at);
 
  private:
-  using Records = absl::btree_map<uint64_t, std::unique_ptr<Record>>;  // Boxed, for a flat tree.
+  using Blocks = absl::btree_map<uint64_t, std::unique_ptr<Record>>;  // Boxed, for a flat tree.
+
+  // The last tensor that begins at or before `address`, unless a legal block lies between.
+  Record* TensorBefore(uint64_t address);
+  Record* BlockBefore(uint64_t address);
+  absl::InlinedVector<uint64_t, 2> TensorsIn(Range range);  // Where each begins.
+
+  // The newest that passes the test.
+  const Record* FindFreed(absl::FunctionRef<bool(const Record&)> test) const;
 
   Range LegalPart(const Record& record) const {
     return {record.begin, record.end() - std::min(shrink_, record.bytes)};
   }
-  void Insert(Records& records, const Record& record);
-  Records::iterator Erase(Records& records, Records::iterator position);
-  Records::iterator Retire(Records& records, Records::iterator position, report::StackId freed_at);
-  Records::iterator RetireBlock(Records::iterator block, report::StackId freed_at);
+  void InsertBlock(const Record& block);
+  Blocks::iterator EraseBlock(Blocks::iterator block);
+  Blocks::iterator RetireBlock(Blocks::iterator block, report::StackId freed_at);
+  void RetireTensor(uint64_t begin, report::StackId freed_at);
   void RetireTensors(Range range, report::StackId freed_at);
   void Remember(Record record, report::StackId freed_at);
   void MergeMappings(Record& block);
@@ -126,9 +138,12 @@ class AllocationMap {
   std::mutex mutex_;
   Epoch epoch_ = 0;
   uint64_t watched_frees_ = 0;
-  Records blocks_;
-  Records tensors_;
-  std::deque<Record> freed_;  // Oldest first.
+  Blocks blocks_;
+  // Tensors come and go thousands of times in a step, so their order is kept only once: in
+  // `legal_` or, for those in open pools, in `hidden_`.
+  absl::flat_hash_map<uint64_t, Record> tensors_;
+  absl::btree_set<uint64_t> hidden_;
+  Ring<Record, kRememberedFrees> freed_;
   RangeTree legal_;
 };
 

@@ -6,6 +6,7 @@
 #include <deque>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "sass/twin_abi.h"
 
@@ -27,11 +28,15 @@ class RangeTree {
   void Insert(uint64_t begin, uint64_t end);
   void Erase(uint64_t begin);
 
-  // Nothing if the ranges have outgrown the memory.
+  // The last range that begins at or before `address`, and the first that begins after it.
+  std::optional<abi::MapEntry> Floor(uint64_t address) const;
+  std::optional<abi::MapEntry> Above(uint64_t address) const;
+
+  // Nothing once the ranges have outgrown the memory. The host's own searches go on working.
   std::optional<abi::MapSnapshot> Snapshot();
 
  private:
-  static constexpr size_t kMaxLevels = 8;
+  static constexpr size_t kMaxLevels = 16;  // Each takes sixteen times the insertions of the last.
   struct NodeState {
     uint64_t version;  // In which it was written.
     uint32_t count;
@@ -46,7 +51,13 @@ class RangeTree {
   };
   using Path = std::array<Step, kMaxLevels>;
 
-  bool Reserve();
+  const abi::MapNode& Node(uint32_t node) const {
+    return node < nodes_.size() ? nodes_[node] : overflow_[node - nodes_.size()];
+  }
+  abi::MapNode& Node(uint32_t node) {
+    return node < nodes_.size() ? nodes_[node] : overflow_[node - nodes_.size()];
+  }
+  uint32_t TakeNode();
   uint32_t NewNode();
   uint32_t Writable(uint32_t node);
   Path WritablePath(uint64_t key);
@@ -54,13 +65,13 @@ class RangeTree {
   void RefreshKeys(const Path& path, size_t level);
 
   std::span<abi::MapNode> nodes_;
-  std::deque<NodeState> states_;
+  std::deque<abi::MapNode> overflow_;
+  std::vector<NodeState> states_;
   std::deque<Retired> retired_;
   uint32_t root_ = 0;
   uint32_t levels_ = 1;
   uint64_t version_ = 1;
   bool sealed_ = false;  // Whether a snapshot of `version_` is out.
-  bool full_ = false;
 };
 
 }  // namespace cushadow::shadow

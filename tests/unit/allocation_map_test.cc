@@ -121,6 +121,40 @@ TEST(AllocationMap, SparesABlockThatIsYoungerThanTheFree) {
   EXPECT_TRUE(AllocationMap::View(map).Find(kBase));
 }
 
+TEST(AllocationMap, KeepsTrackOfTensorsInAnOpenPool) {
+  std::vector<abi::MapNode> memory(1'000);
+  AllocationMap map(memory);
+  map.AddBlock({{.begin = kBase, .bytes = 1000}});
+  for (const uint64_t offset : {0, 200, 150}) {  // The last replaces the second.
+    Record tensor{{.begin = kBase + offset, .bytes = 100}};
+    tensor.private_pool = tensor.open = offset != 0;
+    map.AddTensor(tensor);
+  }
+  const auto watched = [&](uint64_t offset) {
+    return AllocationMap::View(map).Watch(kBase + offset, false).value();
+  };
+  EXPECT_EQ(AllocationMap::View(map).Find(kBase + 900), (Range{kBase, kBase + 1000}));
+  EXPECT_EQ(watched(50).bytes, 100);
+  EXPECT_EQ(watched(220).begin, kBase + 150);
+  EXPECT_EQ(watched(270).bytes, 1000);
+  map.RemoveBlock(kBase, map.Now(), {});
+  EXPECT_FALSE(AllocationMap::View(map).Watch(kBase + 50, false));
+}
+
+TEST(RangeTree, GoesOnWithoutSnapshotsOnceItsMemoryIsFull) {
+  std::vector<abi::MapNode> memory(16);
+  RangeTree tree(memory);
+  constexpr uint64_t kRanges = 5'000;
+  for (uint64_t i = 0; i < kRanges; ++i) tree.Insert(kBase + i * 7 % kRanges * 10, 1);
+  EXPECT_FALSE(tree.Snapshot());
+  EXPECT_FALSE(tree.Floor(kBase - 1));
+  EXPECT_FALSE(tree.Above(kBase + 10 * (kRanges - 1)));
+  for (uint64_t begin = kBase; begin < kBase + 10 * kRanges; begin += 10) {
+    ASSERT_EQ(tree.Floor(begin + 9).value().begin, begin);
+    ASSERT_EQ(tree.Above(begin - 1).value().begin, begin);
+  }
+}
+
 TEST(RangeTree, SaysWhenASnapshotHasExpired) {
   std::vector<abi::MapNode> memory(64);
   RangeTree tree(memory);
