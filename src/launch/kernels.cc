@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "base/options.h"
 #include "base/per_process.h"
 #include "base/status.h"
 #include "launch/driver.h"
 #include "launch/trust.h"
+#include "report/notice.h"
+#include "report/symbols.h"
 #include "shadow/allocation_map.h"
 
 namespace cushadow::launch {
@@ -62,7 +65,12 @@ std::shared_ptr<Twin> Kernel::Extend(const std::shared_ptr<Context>& context,
   const auto larger = Twin::Build(*module_, name_, context, variant, called_);
   if (!larger.ok()) {
     called_.pop_back();
-    if (absl::IsUnavailable(larger.status())) tried_calls_.erase(address);
+    if (absl::IsUnavailable(larger.status())) {
+      tried_calls_.erase(address);
+    } else {
+      report::Notice(absl::StrCat("a function that ", report::Demangle(name_),
+                                  " calls cannot be checked: ", larger.status().message()));
+    }
     return twin;
   }
   // The smaller ones may still be running, or be in a graph.

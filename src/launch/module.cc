@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <set>
 
 #include "base/per_process.h"
 #include "base/status.h"
@@ -110,26 +109,12 @@ uint64_t Module::Locate(const std::string& name) {
 
 sass::SymbolAddresses Module::Variables(const sass::Cubin& cubin,
                                         const std::shared_ptr<Context>& context) {
-  const std::vector<uint32_t> variables = cubin.Variables();
-  absl::flat_hash_map<std::string_view, int> namesakes;
-  for (const uint32_t symbol : variables) ++namesakes[cubin.symbols()[symbol].name];
   sass::SymbolAddresses addresses;
-  absl::flat_hash_map<uint32_t, std::set<uint64_t>> sections;  // Where each seems to begin.
-  for (const uint32_t symbol : variables) {
-    const auto& [name, entry] = cubin.symbols()[symbol];
-    if (namesakes[name] > 1) continue;
-    const auto [known, fresh] = addresses_.try_emplace({context, std::string(name)});
+  for (const uint32_t symbol : cubin.UniquelyNamedVariables()) {
+    const auto [known, fresh] =
+        addresses_.try_emplace({context, std::string(cubin.symbols()[symbol].name)});
     if (fresh) known->second = Locate(known->first.second);
-    if (known->second == 0) continue;
-    addresses[symbol] = known->second;
-    sections[entry.st_shndx].insert(known->second - entry.st_value);
-  }
-  // Each file that was linked in has its own "$str". Those are found by their neighbours.
-  for (const uint32_t symbol : variables) {
-    const auto& [name, entry] = cubin.symbols()[symbol];
-    if (namesakes[name] == 1 || sections[entry.st_shndx].size() != 1) continue;
-    addresses[symbol] = *sections[entry.st_shndx].begin() + entry.st_value;
-    TrackVariable(this, addresses[symbol], entry.st_size);
+    if (known->second != 0) addresses[symbol] = known->second;
   }
   return addresses;
 }

@@ -47,14 +47,10 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::str
   twin->context_ = context;
   if (image.cubin.empty()) return twin;
   twin->layout_ = std::move(image.layout);
-  for (const sass::Root& root : twin->layout_.roots) {
-    const auto address = variables.find(root.place);
-    const bool known = root.kind == sass::Root::Kind::kVariable && address != variables.end();
-    twin->variable_roots_.push_back(known ? address->second : 0);
-  }
   CUSHADOW_RETURN_IF_ERROR(context->Prepare());
   absl::Status status = twin->Load(image.cubin);
   if (status.ok() && image.reads_user_constants) status = twin->FindConstants(*cubin, variables);
+  if (status.ok()) status = twin->FindVariables(module, image, variables);
   if (status.ok()) return twin;
   twin->Unload();
   return status;
@@ -75,6 +71,33 @@ absl::Status Twin::Load(const std::string& image) {
   absl::Status status = DriverStatus(result, "load its twin");
   return status.ok() || result == CUDA_ERROR_OUT_OF_MEMORY ? status
                                                            : absl::InternalError(status.message());
+}
+
+absl::Status Twin::FindVariables(Module& module, const sass::TwinImage& image,
+                                 sass::SymbolAddresses variables) {
+  for (const auto& [symbol, name] : image.copies) {
+    CUdeviceptr address = 0;
+    size_t bytes = 0;
+    if (CUSHADOW_DRIVER(cuModuleGetGlobal)(&address, &bytes, module_, name.c_str()) != CUDA_SUCCESS)
+      continue;
+    TrackVariable(&module, address, bytes);
+    variables[symbol] = address;
+  }
+  for (const sass::Root& root : layout_.roots) {
+    const auto address = variables.find(root.place);
+    const bool known = root.kind == sass::Root::Kind::kVariable && address != variables.end();
+    variable_roots_.push_back(known ? address->second : 0);
+  }
+  // One that is not in the map would be reported as a wild pointer.
+  for (const sass::TwinLayout::Class& each : layout_.classes) {
+    for (const sass::RootId id : each.lineage.added) {
+      const sass::Root& root = layout_.roots[id];
+      if (root.kind == sass::Root::Kind::kVariable && image.copies.contains(root.place) &&
+          variable_roots_[id] == 0)
+        return absl::NotFoundError("it uses a variable that cannot be found");
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Twin::FindConstants(const sass::Cubin& cubin, const sass::SymbolAddresses& variables) {

@@ -62,6 +62,8 @@ class Twin {
   };
 
   absl::Status Load(const std::string& image);
+  absl::Status FindVariables(Module& module, const sass::TwinImage& image,
+                             sass::SymbolAddresses variables);
   absl::Status FindConstants(const sass::Cubin& cubin, const sass::SymbolAddresses& variables);
 
   std::string name_;

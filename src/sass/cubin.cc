@@ -129,6 +129,20 @@ std::vector<uint32_t> Cubin::Variables() const {
   return variables;
 }
 
+bool Cubin::IsLiteral(uint32_t symbol) const {
+  const std::string_view name = symbols_[symbol].name;
+  return IsVariable(symbol) && (name.starts_with("$str") || name.starts_with("__unnamed_") ||
+                                name.starts_with("__const_$"));
+}
+
+std::vector<uint32_t> Cubin::UniquelyNamedVariables() const {
+  std::vector<uint32_t> variables = Variables();
+  absl::flat_hash_map<std::string_view, int> namesakes;
+  for (const uint32_t symbol : variables) ++namesakes[symbols_[symbol].name];
+  std::erase_if(variables, [&](uint32_t symbol) { return namesakes[symbols_[symbol].name] > 1; });
+  return variables;
+}
+
 std::vector<Cubin::Relocation> Cubin::RelocationsOf(uint32_t section) const {
   std::vector<Relocation> relocations;
   for (const Section& table : sections_) {

@@ -60,6 +60,10 @@ class Cubin {
   std::vector<uint32_t> Variables() const;
   bool IsVariable(uint32_t symbol) const;
   bool IsConstantVariable(uint32_t symbol) const;
+  bool IsLiteral(uint32_t symbol) const;  // A variable that the compiler made, which none writes.
+
+  // The driver finds variables by name, and each file that was linked in has its own "$str".
+  std::vector<uint32_t> UniquelyNamedVariables() const;
 
   // The relocations that apply to a section.
   std::vector<Relocation> RelocationsOf(uint32_t section) const;

@@ -245,7 +245,7 @@ class Decoder {
 }  // namespace
 
 Linkage Linkage::Invented(const Cubin& cubin) {
-  std::vector<uint32_t> symbols = cubin.Variables();
+  std::vector<uint32_t> symbols = cubin.UniquelyNamedVariables();
   for (const FunctionSlot& slot : FunctionSlots(cubin)) symbols.push_back(slot.function);
   Linkage linkage;
   for (const uint32_t symbol : symbols) linkage.addresses[symbol] = uint64_t{symbol + 1} << 32;

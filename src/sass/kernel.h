@@ -47,7 +47,7 @@ struct Linkage {
   SymbolAddresses addresses;
   std::vector<uint64_t> called;  // Functions that the kernel was seen to call through a pointer.
 
-  // With an arbitrary address for each variable, and for each function that one points to.
+  // With an arbitrary address for each symbol that the driver could tell.
   static Linkage Invented(const Cubin& cubin);
 };
 

@@ -178,6 +178,7 @@ absl::Status ResolveImmediates(Kernel& kernel, const SymbolAddresses& variables)
     if (instruction.op() == Op::kCallAbsolute || kernel.IsReturnAddress(relocation)) continue;
     const bool high = relocation.type == Cubin::Relocation::kImmediateHigh;
     const auto address = variables.find(relocation.symbol);
+    if (address == variables.end() && kernel.cubin->IsLiteral(relocation.symbol)) continue;
     if (address == variables.end() ||
         (!high && relocation.type != Cubin::Relocation::kImmediateLow)) {
       return absl::UnimplementedError("its code refers to " + std::string(symbol.name) +
@@ -221,6 +222,7 @@ absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name, con
   TwinImage twin{.reads_user_constants = kernel.reads_user_constants};
   CUSHADOW_ASSIGN_OR_RETURN(
       twin.cubin, WriteTwinCubin(kernel, code, resources.registers, plan.layout, variables));
+  twin.copies = CopiedVariables(kernel, variables);
   twin.slow_sites =
       std::ranges::count_if(plan.runs, [](const Run& run) { return run.terms.empty(); });
   PlaceInSource(kernel, plan.layout.sites);

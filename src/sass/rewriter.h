@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,7 @@ namespace cushadow::sass {
 struct TwinImage {
   std::string cubin;  // Empty if the kernel has no global access, and so needs no twin.
   TwinLayout layout;
+  std::map<uint32_t, std::string> copies;  // See CopiedVariables.
   bool reads_user_constants = false;
   size_t slow_sites = 0;  // Those that have no fast check.
 };

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "sass/bytes.h"
 #include "sass/call_graph.h"
@@ -80,7 +81,11 @@ class CubinWriter {
     }
     // Blackwell's cubins hold each kernel a second time, in a form that the driver might prefer.
     if (name.starts_with(".nv.merc") || name.starts_with(".nv.capmerc")) return false;
-    if (name.starts_with(".nv.global")) return needs_own_variables_;
+    if (name.starts_with(".nv.global")) {
+      return std::ranges::any_of(copies_, [&](const auto& copy) {
+        return cubin_.symbols()[copy.first].entry.st_shndx == index;
+      });
+    }
     const uint32_t owner = section.header.sh_info;
     if (IsRelocationTable(section.header) && owner == kernel_.text_section) return false;
     const bool owned = NamesSection(section.header) || name.starts_with(".nv.info.") ||
@@ -89,11 +94,6 @@ class CubinWriter {
   }
 
   void ChooseSections() {
-    needs_own_variables_ = std::ranges::any_of(kernel_.bank_addresses, [&](const auto& entry) {
-      const uint32_t symbol = entry.second.symbol;
-      return cubin_.symbols()[symbol].IsDefined() && !cubin_.symbols()[symbol].IsFunction() &&
-             !variables_.contains(symbol);
-    });
     new_section_.resize(old_.size());
     for (uint32_t i = 0; i < old_.size(); ++i) {
       if (i != 0 && !Keeps(i)) continue;
@@ -195,7 +195,8 @@ class CubinWriter {
     for (uint32_t i = 0; i < new_symbol_.size(); ++i) {
       if (i != 0 && new_symbol_[i] == 0) continue;
       Elf64_Sym entry = cubin_.symbols()[i].entry;
-      entry.st_name = AddString(names, cubin_.symbols()[i].name);
+      entry.st_name =
+          AddString(names, copies_.contains(i) ? copies_.at(i) : cubin_.symbols()[i].name);
       if (i == kernel_.symbol) {
         entry.st_size = code_.instructions.size() * kInstructionBytes;
       } else if (entry.st_shndx == kernel_.text_section && cubin_.symbols()[i].IsFunction()) {
@@ -307,13 +308,26 @@ class CubinWriter {
   const SymbolAddresses& variables_;
   const Cubin& cubin_ = *kernel_.cubin;
   const std::vector<Cubin::Section>& old_ = cubin_.sections();
-  bool needs_own_variables_ = false;
+  const std::map<uint32_t, std::string> copies_ = CopiedVariables(kernel_, variables_);
   std::vector<Section> sections_;
   std::vector<uint32_t> new_section_;  // By old index; 0 if dropped.
   std::vector<uint32_t> new_symbol_;
 };
 
 }  // namespace
+
+std::map<uint32_t, std::string> CopiedVariables(const Kernel& kernel,
+                                                const SymbolAddresses& variables) {
+  std::map<uint32_t, std::string> copies;
+  const auto note = [&](uint32_t symbol) {
+    if (kernel.cubin->IsVariable(symbol) && !kernel.cubin->IsConstantVariable(symbol) &&
+        !variables.contains(symbol))
+      copies[symbol] = absl::StrCat("copy_", symbol, "_of_", kernel.cubin->symbols()[symbol].name);
+  };
+  for (const auto& [offset, relocation] : kernel.bank_addresses) note(relocation.symbol);
+  for (const Cubin::Relocation& relocation : kernel.relocations) note(relocation.symbol);
+  return copies;
+}
 
 absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code,
                                            int registers, const TwinLayout& layout,

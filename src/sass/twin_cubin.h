@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,11 @@ struct TwinCode {
   std::vector<Instruction> instructions;
   std::vector<Index> positions;  // Where each of the original's instructions went.
 };
+
+// The variables that the kernel refers to but whose originals cannot be found, by symbol, with the
+// names of the twin's own copies.
+std::map<uint32_t, std::string> CopiedVariables(const Kernel& kernel,
+                                                const SymbolAddresses& variables);
 
 // Cuts the kernel out of its cubin, with new code and parameters. Whole modules can be a thousand
 // times larger than one kernel.

@@ -30,6 +30,8 @@ __device__ void Choose(int* row, int at, int which) {
 
 __device__ void Greet(int value) { printf("callee %d\n", value); }
 
+__device__ int Letter(int at) { return "callee"[at]; }
+
 using Storer = void (*)(int*, int, int);
 __device__ Storer storers[] = {Store, StoreTwice};
 

@@ -7,6 +7,7 @@ __device__ void Store(int* row, int at, int value);
 __device__ int Fold(const int* row, int at);
 __device__ void Choose(int* row, int at, int which);
 __device__ void Greet(int value);
+__device__ int Letter(int at);
 
 using Storer = void (*)(int*, int, int);
 extern __device__ Storer storers[2];
@@ -43,6 +44,8 @@ __global__ void ask_shape(const Shape* shape, const int* table, int* out) {
 }
 
 __global__ void replace_storer(int* /*unused*/) { storers[0] = StoreNegated; }
+
+__global__ void letters(int* out, int at) { *out = "of a caller"[at] << 8 | Letter(at); }
 
 __global__ void greet(const int* value) {
   printf("caller %d\n", *value);

@@ -556,6 +556,14 @@ def separate_virtual_call(gpu, bug):
     return read(out, 1)
 
 
+@scenario("out-of-bounds", "read", size=7, offset=7, memory="variable")
+def separate_strings(gpu, bug):
+    gpu.load("linked_sm90.cubin")
+    out = zeros(1)
+    gpu.launch("letters", 1, 1, out, 5 + 2 * bug)  # CULPRIT
+    return read(out, 1)
+
+
 @scenario("out-of-bounds", "write", size=16, offset=16, needs_gpu=True)
 def linked_at_run_time(gpu, bug):
     link = ctypes.c_uint64()
