@@ -26,21 +26,21 @@ uint64_t AddressOf(const CUmod_st& module, const Cubin::Relocation& relocation) 
 
 // A call by name becomes a relative one, which saves knowing its encoding.
 void RelocateCode(const CUmod_st& module, std::string& code) {
-  using namespace cushadow::sass;
+  namespace sass = cushadow::sass;
   for (const auto& [section, first] : module.code_offsets) {
     for (const Cubin::Relocation& relocation : module.cubin->RelocationsOf(section)) {
       const uint64_t at = first + relocation.offset;
       const uint64_t address = AddressOf(module, relocation);
-      auto instruction = Read<Instruction>(code, at);
-      if (instruction.op() != Op::kCallAbsolute) {
+      auto instruction = sass::Read<sass::Instruction>(code, at);
+      if (instruction.op() != sass::Op::kCallAbsolute) {
         const bool high = relocation.type == Cubin::Relocation::kImmediateHigh;
-        instruction.Set(field::kImmediate, high ? address >> 32 : address & UINT32_MAX);
+        instruction.Set(sass::field::kImmediate, high ? address >> 32 : address & UINT32_MAX);
       } else if (address != 0) {
-        instruction.Set(field::kOpcode, static_cast<int>(Op::kCall))
+        instruction.Set(sass::field::kOpcode, static_cast<int>(sass::Op::kCall))
             .SetDisplacement(static_cast<int64_t>(address - cushadow::fake::kCodeWindow - at -
-                                                  kInstructionBytes));
+                                                  sass::kInstructionBytes));
       }
-      Write(code, at, instruction);
+      sass::Write(code, at, instruction);
     }
   }
 }
