@@ -95,7 +95,8 @@ class Test {
   }
 
   absl::Status Run() {
-    for (const sass::Variant variant : {sass::Variant{}, {.wide = true}, {.all_slow = true}}) {
+    for (const sass::Variant variant :
+         {sass::Variant{}, {.wide = true}, {.all_slow = true}, {.leave_r1 = true}}) {
       CUSHADOW_ASSIGN_OR_RETURN(const auto twin,
                                 launch::Twin::Build(*module_, kKernel, context_, variant));
       for (uint32_t wrong = 0; wrong < (has_tma_ ? kFamilies.size() : kFirstOfSm90); ++wrong) {

@@ -169,6 +169,8 @@ void Assembler::Emit(Instruction instruction, std::optional<Label> target) {
     return Bind(none);
   }
   instruction = ForFamily(instruction, family_);
+  if (stack_pointer_ && (instruction.op() == Op::kLdl || instruction.op() == Op::kStl))
+    instruction = FrameFrom(*stack_pointer_, instruction);
   const Effects effects = EffectsOf(instruction);
   const bool jumps = instruction.HasDisplacement();
   if (jumps) instruction.Wait(TakeWaits());

@@ -17,7 +17,9 @@ class Assembler {
  public:
   enum class Label : uint32_t {};
 
-  explicit Assembler(Family family) : family_(family) {}
+  // Our accesses to the frame go through `stack_pointer`, if there is one, in place of R1.
+  Assembler(Family family, std::optional<UReg> stack_pointer)
+      : family_(family), stack_pointer_(stack_pointer) {}
 
   Label NewLabel();
   Label LabelAt(Index position);
@@ -73,6 +75,7 @@ class Assembler {
   void DropReuse();
 
   const Family family_;
+  const std::optional<UReg> stack_pointer_;
   std::vector<Instruction> code_;
   std::vector<Index> positions_;
   std::vector<Fixup> fixups_;

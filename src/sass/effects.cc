@@ -120,6 +120,7 @@ void AddSources(const Instruction& instruction, const Opcode& opcode, const Widt
     AddPredicate(reads, instruction.Get(field::kPredIn3), uniform || uniform_third);
   }
   AddPredicate(reads, instruction.Get(field::kGuard), uniform);
+  AddPredicate(reads, instruction.LoadCondition().bits(), false);
 }
 
 // Operands that do not follow from the opcode's row.
@@ -214,6 +215,7 @@ Effects EffectsOf(const Instruction& instruction) {
   AddIrregular(instruction, opcode, effects);
 
   const bool vague = opcode.Is(trait::kVagueWidth) || instruction.op() == Op::kCallAbsolute ||
+                     instruction.LoadCondition() != kPT ||
                      (instruction.op() == Op::kR2p && instruction.form() != Form::kImmReg);
   if (instruction.guard() == kPT && !vague) effects.kills = effects.writes;
   return effects;

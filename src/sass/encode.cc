@@ -244,6 +244,10 @@ Instruction ULoadConstantPair(UReg dest, int offset, UReg index) {
       .Set(field::kWriteScoreboard, kQuietScoreboard);
 }
 
+Instruction ULoadConstant(UReg dest, int offset) {
+  return ULoadConstantPair(dest, offset).Set(field::kDataType, static_cast<int>(Width::k32));
+}
+
 Instruction LoadConstant(Width width, Reg dest, int offset, Reg index) {
   return Make(Op::kLdc, dest, index, Const{offset}, Reg{0})
       .Set(field::kDataType, static_cast<int>(width));
@@ -341,6 +345,13 @@ Instruction ForFamily(Instruction built, Family family) {
     instruction.Set(field::kOpcode, static_cast<int>(Op::kR2urLate));
   }
   return instruction;
+}
+
+Instruction FrameFrom(UReg base, Instruction access) {
+  return access.Set(field::kSourceA, kRZ.index)
+      .Set(field::kForm, static_cast<int>(Form::kImmReg))
+      .Set(field::kHasUReg, 1)
+      .SetUniform(access.op() == Op::kLdl ? field::kSourceB : field::kSourceC, base);
 }
 
 }  // namespace cushadow::sass

@@ -69,6 +69,7 @@ Instruction ToUniform(UReg dest, Reg source);
 Instruction UAdd(UReg dest, UReg a, Imm b, Pred carry);
 Instruction UAddCarry(UReg dest, UReg a, Imm b, Pred carry);
 Instruction UShiftAdd(UReg dest, UReg a, int bits, Imm b);
+Instruction ULoadConstant(UReg dest, int offset);
 Instruction ULoadConstantPair(UReg dest, int offset, UReg index = kURZ);
 
 Instruction LoadConstant(Width width, Reg dest, int offset, Reg index = kRZ);
@@ -92,5 +93,8 @@ Instruction Return(Reg offset);
 
 // The builders write for sm_100, which has the widest fields.
 Instruction ForFamily(Instruction built, Family family);
+
+// The same load or store of the frame, with another base. It keeps its family.
+Instruction FrameFrom(UReg base, Instruction access);
 
 }  // namespace cushadow::sass

@@ -27,10 +27,14 @@ int FastPath::FittingMaps() const {
 }
 
 void FastPath::EmitPrologue() {
-  if (!resources_.sets_stack_pointer && !resources_.stack_pointer_is_spare)
-    out_.Emit(LoadConstant(Width::k32, kStackPointer, WordsOf(kernel_.family).stack_top));
+  const int stack_top = WordsOf(kernel_.family).stack_top;
+  if (resources_.uniform_stack_pointer) {
+    out_.Emit(ULoadConstant(*resources_.uniform_stack_pointer, stack_top));
+  } else if (!resources_.sets_stack_pointer && !resources_.stack_pointer_is_spare) {
+    out_.Emit(LoadConstant(Width::k32, kStackPointer, stack_top));
+  }
   if (plan_.layout.remembers_maps) {
-    out_.Emit(LoadConstant(Width::k32, kStackPointer, WordsOf(kernel_.family).stack_top));
+    out_.Emit(LoadConstant(Width::k32, kStackPointer, stack_top));
     for (int at = 0; at < frame::kFittingMapBytes; at += 8)
       out_.Emit(StoreFrame(Width::k64, FittingMaps() + at, kRZ));
   }

@@ -313,6 +313,12 @@ class Instruction {
   constexpr Form form() const { return static_cast<Form>(Get(field::kForm)); }
   constexpr Pred guard() const { return Pred::FromBits(Get(field::kGuard)); }
 
+  // A global load can have a second predicate, without which it reads nothing.
+  constexpr Pred LoadCondition() const {
+    if (op() != Op::kLdg || IsBlackwell(family())) return kPT;
+    return Pred::FromBits(Get(field::kLoadCondition) ^ kPT.index);
+  }
+
   constexpr Instruction& If(Pred guard) { return Set(field::kGuard, guard.bits()); }
   constexpr Instruction& Wait(int mask) {
     return Set(field::kWaitMask, Get(field::kWaitMask) | mask);

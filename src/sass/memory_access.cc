@@ -129,7 +129,8 @@ absl::StatusOr<std::optional<MemoryAccess>> DecodeGlobalAccess(const Instruction
       .base = Reg{instruction.Int(field::kSourceA)},
       .offset = static_cast<int32_t>(instruction.Signed(layout->offset) * layout->offset_unit),
       .guard = instruction.guard(),
-      .condition = op == kLdgsts ? Pred::FromBits(instruction.Get(field::kPredIn)) : kPT,
+      .condition = op == kLdgsts ? Pred::FromBits(instruction.Get(field::kPredIn))
+                                 : instruction.LoadCondition(),
       .generic = name == "LD" || name == "ST" || name == "ATOM",
       .zero_fill = op == kLdgsts && instruction.Has(field::kZeroFill),
       .strong = instruction.Int(field::kMemoryOrder) >= kFirstStrongOrder,
@@ -143,10 +144,11 @@ absl::StatusOr<std::optional<MemoryAccess>> DecodeGlobalAccess(const Instruction
   }
   const bool usual = op == kLdgsts ? layout->has_uniform || instruction.Has(layout->is_pair)
                                    : access.bytes == 32 || instruction.Has(field::kAddressIs64);
-  const bool conditional_load =
-      ((op == kLd || op == kLdg) && instruction.Has(field::kLoadCondition)) ||
+  const bool unknown_condition =
+      ((op == kLd || op == kLdg) && instruction.Has(field::kLoadCondition) &&
+       instruction.LoadCondition() == kPT) ||
       (op == kLdg256 && instruction.Has(field::kPredIn));
-  if (!usual || conditional_load || access.bytes == 0) {
+  if (!usual || unknown_condition || access.bytes == 0) {
     return absl::UnimplementedError(absl::StrCat("it has an unknown form of ", name));
   }
   return access;

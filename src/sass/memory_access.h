@@ -28,7 +28,7 @@ struct MemoryAccess {
   UReg uniform_base = kURZ;  // A pair.
   int32_t offset = 0;
   Pred guard = kPT;
-  Pred condition = kPT;    // An asynchronous copy reads only if this holds too.
+  Pred condition = kPT;    // A load or an asynchronous copy reads only if this holds too.
   bool generic = false;    // The address may also be shared or local.
   bool zero_fill = false;  // The address's low bits count bytes at the end that are not read.
   bool strong = false;     // Volatile, or part of a protocol between threads.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/status.h"
 #include "sass/bytes.h"
 #include "sass/encode.h"
 #include "sass/opcodes.h"
@@ -22,8 +21,8 @@ bool LoadsStackTop(const Instruction& instruction) {
          instruction.guard() == kPT;
 }
 
-// The slow path keeps registers below the stack pointer, so R1 must be one throughout.
-absl::Status CheckStackPointer(const Kernel& kernel, Resources& resources) {
+// Whether R1 is a stack pointer throughout. Hand-written kernels use it for data.
+bool HasStackPointer(const Kernel& kernel, Resources& resources) {
   bool before_first_site = true;
   for (Index i = 0; i < kernel.code.size(); ++i) {
     const Effects& effects = kernel.effects[i];
@@ -32,10 +31,22 @@ absl::Status CheckStackPointer(const Kernel& kernel, Resources& resources) {
     if (LoadsStackTop(kernel.code[i])) {
       resources.sets_stack_pointer |= before_first_site;
     } else if (!effects.reads[Id(kStackPointer)]) {
-      return absl::UnimplementedError("it has no register to spare for a stack pointer");
+      return false;
     }
   }
-  return absl::OkStatus();
+  return true;
+}
+
+bool HasFrames(const Kernel& kernel) {
+  const auto is_frame = [&](const Attribute& each) {
+    return (each.id == AttributeId::kFrameSize || each.id == AttributeId::kMinStackSize) &&
+           each.Word(0) == kernel.symbol && each.Word(1) != 0;
+  };
+  const auto uses_stack = [](const Instruction& each) {
+    return each.op() == Op::kLdl || each.op() == Op::kStl || each.op() == Op::kCallAbsolute;
+  };
+  return std::ranges::any_of(kernel.cubin->module_attributes(), is_frame) ||
+         std::ranges::any_of(kernel.code, uses_stack);
 }
 
 bool FreeStackPointer(Kernel& kernel) {
@@ -97,12 +108,14 @@ std::optional<Reg> FirstPair(const RegisterSet& set) {
   return std::nullopt;
 }
 
-absl::StatusOr<Resources> FindResources(Kernel& kernel) {
+absl::StatusOr<Resources> FindResources(Kernel& kernel, bool leave_r1) {
   Resources resources;
-  CUSHADOW_RETURN_IF_ERROR(CheckStackPointer(kernel, resources));
-  resources.stack_pointer_is_spare = FreeStackPointer(kernel);
-  if (!resources.stack_pointer_is_spare) resources.fixed_stack_offset = FixedStackOffset(kernel);
-  if (resources.fixed_stack_offset) GuardStackReads(kernel);
+  const bool has_stack_pointer = !leave_r1 && HasStackPointer(kernel, resources);
+  if (has_stack_pointer) {
+    resources.stack_pointer_is_spare = FreeStackPointer(kernel);
+    if (!resources.stack_pointer_is_spare) resources.fixed_stack_offset = FixedStackOffset(kernel);
+    if (resources.fixed_stack_offset) GuardStackReads(kernel);
+  }
   resources.registers =
       std::clamp<int>(RoundUp(kernel.registers, kRegisterGranule), kFreeRegisters, kRZ.index);
   int always_held = resources.registers;
@@ -142,6 +155,12 @@ absl::StatusOr<Resources> FindResources(Kernel& kernel) {
   // Blackwell's upper ones are taken last.
   std::stable_partition(resources.uniform_pairs.begin(), resources.uniform_pairs.end(),
                         [](UReg pair) { return pair.index >= 62; });
+  if (!has_stack_pointer) {
+    if (resources.uniform_pairs.empty() || HasFrames(kernel))
+      return absl::UnimplementedError("it has no register to spare for a stack pointer");
+    resources.uniform_stack_pointer = resources.uniform_pairs.back();
+    resources.uniform_pairs.pop_back();
+  }
   for (int index = 0; index < kPT.index; ++index) {
     if (!written[kFirstUPred + index]) resources.uniform_predicate = Pred{index};
   }

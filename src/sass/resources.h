@@ -29,10 +29,12 @@ struct Resources {
   bool stack_pointer_is_spare = false;
   // If set, it is this far from the top at every site, so a check can borrow it and put it back.
   std::optional<int32_t> fixed_stack_offset;
+  // If set, R1 holds the original's data, and this register points to the top of the stack.
+  std::optional<UReg> uniform_stack_pointer;
 };
 
 // Takes out the load of a stack pointer that nothing reads, or gives its readers scoreboards.
-absl::StatusOr<Resources> FindResources(Kernel& kernel);
+absl::StatusOr<Resources> FindResources(Kernel& kernel, bool leave_r1);
 
 // The first even register which, with the next, is in `set`.
 std::optional<Reg> FirstPair(const RegisterSet& set);

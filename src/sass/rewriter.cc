@@ -161,7 +161,7 @@ class CodeWriter {
   const FlowGraph& graph_;
   const Resources& resources_;
   CheckPlan& plan_;
-  Assembler out_{kernel_.family};
+  Assembler out_{kernel_.family, resources_.uniform_stack_pointer};
   const Label start_ = out_.NewLabel();
   FastPath fast_;
   SlowPath slow_;
@@ -213,7 +213,7 @@ absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name, con
   if (kernel.sites.empty()) return TwinImage();
   CUSHADOW_RETURN_IF_ERROR(ResolveImmediates(kernel, variables));
   const FlowGraph graph(kernel);
-  CUSHADOW_ASSIGN_OR_RETURN(const Resources resources, FindResources(kernel));
+  CUSHADOW_ASSIGN_OR_RETURN(const Resources resources, FindResources(kernel, variant.leave_r1));
   CUSHADOW_ASSIGN_OR_RETURN(CheckPlan plan, PlanChecks(kernel, graph, resources, variant));
   if (plan.sites.empty()) return TwinImage();
   CUSHADOW_ASSIGN_OR_RETURN(const TwinCode code,

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/files.h"
+#include "sass/encode.h"
 #include "sass/memory_access.h"
 #include "sass/opcodes.h"
 #include "tools.h"
@@ -160,6 +161,18 @@ TEST(Effects, AgreeWithNvdisasm) {
       checker.CheckCubin(ReadFile(file.path()).value());
   }
   EXPECT_GT(checker.accesses(), 40);
+}
+
+// No compiler emits this form on request, but cuBLAS's hand-written kernels have it.
+TEST(Effects, LoadReadsOnlyUnderItsCondition) {
+  Instruction load =
+      ForFamily(LoadGlobal(Width::k32, Scope::kCached, Reg{4}, Reg{6}, 0), Family::kSm80);
+  load.If(Pred{0}).Set(field::kLoadCondition, 0b1101);
+  EXPECT_EQ(test::Disassemble(std::vector{load}, 80).at(0).text, "@P0 LDG.E R4, [R6], !P2");
+  const MemoryAccess access = DecodeGlobalAccess(load).value().value();
+  EXPECT_EQ(access.guard, Pred{0});
+  EXPECT_EQ(access.condition, !Pred{2});
+  EXPECT_TRUE(EffectsOf(load).reads[Id(Pred{2})]);
 }
 
 }  // namespace

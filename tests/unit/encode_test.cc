@@ -71,6 +71,7 @@ TEST_P(Encode, EveryBuilderMeansWhatNvdisasmSays) {
       {UAdd(kUr8, kUr20, Imm{-4}, kP1), "UIADD3 UR8, UP1, UR20, -0x4, URZ"},
       {UAddCarry(kUr8, kUr20, Imm{-1}, kP1), "UIADD3.X UR8, UR20, -0x1, URZ, UP1, !UPT"},
       {UShiftAdd(kUr8, kUr20, 1, Imm{0x300}), "ULEA UR8, UR20, 0x300, 0x1"},
+      {ULoadConstant(kUr8, 0x37c), "ULDC UR8, c[0x0][0x37c]"},
       {ULoadConstantPair(kUr8, 0x230), "ULDC.64 UR8, c[0x0][0x230]"},
       {ULoadConstantPair(kUr8, 8, kUr20), "ULDC.64 UR8, c[0x0][UR20+0x8]"},
       {LoadConstant(k64, kR4, 0x10, kR9), "LDC.64 R4, c[0x0][R9+0x10]"},
@@ -95,6 +96,16 @@ TEST_P(Encode, EveryBuilderMeansWhatNvdisasmSays) {
   const std::vector<test::Listed> listed = test::Disassemble(code, GetParam());
   ASSERT_EQ(listed.size(), rows.size());
   for (size_t i = 0; i < rows.size(); ++i) EXPECT_EQ(Plain(listed[i].text), rows[i].second);
+}
+
+TEST_P(Encode, FramesTakeAUniformBase) {
+  const std::vector<test::Listed> listed = test::Disassemble(
+      std::vector{FrameFrom(kUr20, ForFamily(LoadFrame(k64, kR4, -8), family_)),
+                  FrameFrom(kUr20, ForFamily(StoreFrame(k32, -64, kR9), family_))},
+      GetParam());
+  ASSERT_EQ(listed.size(), 2);
+  EXPECT_EQ(listed[0].text, "LDL.64 R4, [UR20+-0x8]");
+  EXPECT_EQ(listed[1].text, "STL [UR20+-0x40], R9");
 }
 
 TEST_P(Encode, BranchesReachTheirTargets) {
