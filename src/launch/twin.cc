@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "launch/driver.h"
+#include "sass/call_graph.h"
 #include "sass/kernel.h"
 
 namespace cushadow::launch {
@@ -39,9 +40,20 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::str
   if (!may_load)
     return absl::UnavailableError("its twin could not be loaded while other kernels kept running");
   CUSHADOW_ASSIGN_OR_RETURN(const auto cubin, found);
-  const sass::Linkage linkage{module.Addresses(*cubin, context), called};
+  sass::Linkage linkage{module.Addresses(*cubin, context), called};
+  auto twin = BuildFrom(module, *cubin, name, context, linkage, variant);
+  if (twin.ok() || sass::FunctionSlots(*cubin).empty()) return twin;
+  linkage.guesses = false;  // The obstacle may be in a function that it never calls.
+  return BuildFrom(module, *cubin, name, context, linkage, variant);
+}
+
+absl::StatusOr<std::shared_ptr<Twin>> Twin::BuildFrom(Module& module, const sass::Cubin& cubin,
+                                                      const std::string& name,
+                                                      const std::shared_ptr<Context>& context,
+                                                      const sass::Linkage& linkage,
+                                                      const sass::Variant& variant) {
   const sass::SymbolAddresses& variables = linkage.addresses;
-  CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image, sass::Rewrite(*cubin, name, linkage, variant));
+  CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image, sass::Rewrite(cubin, name, linkage, variant));
   auto twin = std::make_shared<Twin>();
   twin->name_ = name;
   twin->context_ = context;
@@ -49,7 +61,7 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::str
   twin->layout_ = std::move(image.layout);
   CUSHADOW_RETURN_IF_ERROR(context->Prepare());
   absl::Status status = twin->Load(image.cubin);
-  if (status.ok() && image.reads_user_constants) status = twin->FindConstants(*cubin, variables);
+  if (status.ok() && image.reads_user_constants) status = twin->FindConstants(cubin, variables);
   if (status.ok()) status = twin->FindVariables(module, image, variables);
   if (status.ok()) return twin;
   twin->Unload();

@@ -61,6 +61,11 @@ class Twin {
     size_t bytes;
   };
 
+  static absl::StatusOr<std::shared_ptr<Twin>> BuildFrom(Module& module, const sass::Cubin& cubin,
+                                                         const std::string& name,
+                                                         const std::shared_ptr<Context>& context,
+                                                         const sass::Linkage& linkage,
+                                                         const sass::Variant& variant);
   absl::Status Load(const std::string& image);
   absl::Status FindVariables(Module& module, const sass::TwinImage& image,
                              sass::SymbolAddresses variables);

@@ -46,6 +46,7 @@ using SymbolAddresses = absl::flat_hash_map<uint32_t, uint64_t>;
 struct Linkage {
   SymbolAddresses addresses;
   std::vector<uint64_t> called;  // Functions that the kernel was seen to call through a pointer.
+  bool guesses = true;           // Whether the twin also gets those that it is likely to call.
 
   // With an arbitrary address for each symbol that the driver could tell.
   static Linkage Invented(const Cubin& cubin);

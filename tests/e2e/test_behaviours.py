@@ -105,9 +105,22 @@ def test_kernel_that_waits_for_a_later_launch_does_not_hang(gpu):
 
 def test_function_of_a_large_table_is_checked_from_its_second_call(run):
     result = run.checked(PYTHON, SCRIPT, "large_table")
-    assert result.stdout.splitlines()[-1] == "[7, 9, 7, 9]", result
-    assert result.finding["access"]["function"] == "void Large<9>(int*, long)"
+    assert result.stdout.splitlines()[-1] == "[17, 19, 17, 19]", result
+    assert result.finding["access"]["function"] == "void Large<19>(int*, long)"
     assert counts(result) == (3, 5)
+
+
+def test_function_from_the_kernels_own_file_is_checked_at_once(run):
+    result = run.checked(PYTHON, SCRIPT, "large_table_in_the_same_file")
+    assert result.stdout == "[17, 0, 0, 0]\n", result
+    assert result.finding["access"]["function"] == "void Large<20>(int*, long)"
+    assert counts(result) == (2, 2)
+
+
+def test_function_that_is_never_called_is_no_obstacle(run):
+    result = run.checked(PYTHON, SCRIPT, "mixed_table")
+    assert result.finding["access"]["function"] == "Mark(int*, unsigned long)"
+    assert counts(result) == (1, 2)
 
 
 def test_function_of_unknown_address_runs_unchecked(run):

@@ -86,7 +86,10 @@ def test_sample_of_the_toolkit(tmp_path, architecture):
 @pytest.mark.parametrize("architecture", [80, 90, 120])
 def test_separately_compiled_functions(tmp_path, architecture):
     kernels = check_against_nvdisasm(BUILD / f"tests/linked_sm{architecture}.cubin", tmp_path, 12)
-    assert {k["kernel"] for k in kernels if not k["checkable"]} == {"replace_storer"}
+    assert {k["kernel"] for k in kernels if not k["checkable"]} == {
+        "replace_storer",
+        "by_mixed_table",
+    }
     (by_table,) = (k for k in kernels if k["kernel"] == "by_table")
     assert "_Z5StorePiii" in {site.get("function") for site in by_table["sites"]}
 

@@ -23,8 +23,7 @@ def test_all_gather_into_too_small_a_buffer(gpu, count):
 def test_collectives_are_silent(gpu, count):
     result = gpu.checked(PYTHON, COLLECTIVES, count, "fixed")
     assert (result.status, result.stdout.splitlines()[-1]) == (0, "[2.0, 4.0]"), result
-    reasons = {row["reason"] for summary in result.summaries for row in summary["unchecked"]}
-    assert reasons <= {"it called a function that its twin did not have"}
+    assert [row for summary in result.summaries for row in summary["unchecked"]] == []
 
 
 @needs("jax")

@@ -23,6 +23,11 @@ struct Square : Shape {
 
 __device__ void StoreNegated(int* row, int at, int value) { row[at] = -value; }
 
+// No twin can have the second.
+__device__ void Mark(int* row, unsigned long at) { row[at] = 1; }
+__device__ void Replace(int* /*row*/, unsigned long at) { storers[at] = StoreNegated; }
+__device__ void (*mixed[])(int*, unsigned long) = {Mark, Replace};
+
 extern "C" {
 
 __global__ void direct(int* row, int first) { Store(row, first + threadIdx.x, threadIdx.x); }
@@ -36,6 +41,8 @@ __global__ void by_table(int* row, int first) {
 }
 
 __global__ void by_large_table(int* row, long at, int which) { larges[which](row, at); }
+
+__global__ void by_mixed_table(int* row, long at, int which) { mixed[which](row, at); }
 
 __global__ void make_shape(void* room) { new (room) Square; }
 

@@ -127,9 +127,25 @@ def waits_for_a_later_launch(gpu):
 def large_table(gpu):
     gpu.load("linked_sm90.cubin")
     row = zeros(4)
-    for at, which in enumerate((7, 9, 7, 9, 9)):
+    for at, which in enumerate((17, 19, 17, 19, 19)):
         gpu.launch("by_large_table", 1, 1, row, at, which)
         print(read(row, 4), flush=True)
+
+
+def large_table_in_the_same_file(gpu):
+    gpu.load("linked_sm90.cubin")
+    row = zeros(4)
+    for at, which in ((0, 17), (4, 20)):
+        gpu.launch("beside_large_table", 1, 1, row, at, which)
+        print(read(row, 4), flush=True)
+
+
+def mixed_table(gpu):
+    gpu.load("linked_sm90.cubin")
+    row = zeros(4)
+    for at in (0, 4):
+        gpu.launch("by_mixed_table", 1, 1, row, at, 0)
+        read(row, 4)
 
 
 def function_in_no_table(gpu):

@@ -15,12 +15,11 @@ def work(rank, store, count, bug):
     os.environ.update(NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     dist.init_process_group("nccl", f"file://{store}", rank=rank, world_size=2)
     mine = torch.full((count,), rank + 1.0, device="cuda", dtype=torch.bfloat16)
-    for last in (False, True):
-        gathered = mine.new_empty(2 * count)
-        if last and bug and rank == 0:
-            gathered.untyped_storage().resize_(4 * count - 16)
-        dist.all_gather_into_tensor(gathered, mine)  # CULPRIT
-        torch.cuda.synchronize()
+    gathered = mine.new_empty(2 * count)
+    if bug and rank == 0:
+        gathered.untyped_storage().resize_(4 * count - 16)
+    dist.all_gather_into_tensor(gathered, mine)  # CULPRIT
+    torch.cuda.synchronize()
     dist.all_reduce(gathered)
     if rank == 0:
         print(gathered.unique().tolist())
