@@ -110,6 +110,9 @@ need_test_tools() {
   need_wheels pytest==8.4.2 pytest-xdist==3.8.0 nvidia-cuda-nvdisasm==13.2.86
   NVDISASM=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13/bin/nvdisasm)
   export NVDISASM
+  need_wheels nvidia-cuda-nvcc-cu11==11.8.89
+  OLD_PTXAS=$(echo "$venv"/lib/python3*/site-packages/nvidia/cuda_nvcc/bin/ptxas)
+  export OLD_PTXAS
   # Real kernels for every architecture: those of an installed toolkit, or else NVIDIA's wheels.
   need_cuda
   local blas=("$cuda"/lib*/libcublasLt.so.13) dnn=("$cuda"/lib*/libcudnn_ops.so.9)

@@ -30,6 +30,7 @@ enum class AttributeId : uint8_t {
   kRegcount = 0x2f,
   kIntWarpWideOffsets = 0x31,
   kIndirectBranchTargets = 0x34,
+  kCudaApiVersion = 0x37,
   kMbarrierOffsets = 0x39,
   kUnusedLoadByteOffset = 0x44,
   kKparamInfoV2 = 0x45,

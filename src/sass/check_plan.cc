@@ -30,6 +30,7 @@ class Planner {
     layout_.variant = variant;
     CUSHADOW_RETURN_IF_ERROR(SelectSites(TraceAddresses(kernel_, graph_)));
     TolerateWordAtomics();
+    if (!kernel_.declares_widening) TolerateWidenedLoads();
     plan_.scratch_pair = TakePair();
     if (kernel_.calls_unknown_code) free_pairs_.clear();
     CUSHADOW_RETURN_IF_ERROR(LayOutClasses());
@@ -128,6 +129,18 @@ class Planner {
           access.bytes == 4 &&
           (access.compare_and_swap || access.kind == MemoryAccess::Kind::kLoad)) {
         plan_.sites[i].needed_bytes = 1;
+      }
+    }
+  }
+
+  // The compiler loads three words as four.
+  void TolerateWidenedLoads() {
+    for (size_t i = 0; i < plan_.sites.size(); ++i) {
+      Site& site = plan_.sites[i];
+      const int fourth = kernel_.code[site.index].Int(field::kDest) + 3;
+      if (site.access.kind == MemoryAccess::Kind::kLoad && site.needed_bytes == 16 &&
+          kernel_.effects[site.index].writes[fourth] && !plan_.uses[i].live_after[fourth]) {
+        site.needed_bytes = 12;
       }
     }
   }

@@ -14,6 +14,7 @@ namespace cushadow::sass {
 namespace {
 
 constexpr uint32_t kBankBytes = 1 << 16;
+constexpr uint32_t kFirstToDeclareWidening = 121;  // CUDA 12.1
 
 absl::Status Refuse(std::string_view reason) { return absl::UnimplementedError(reason); }
 absl::Status Malformed() { return absl::InvalidArgumentError("its cubin is inconsistent"); }
@@ -83,6 +84,9 @@ class Decoder {
         case AttributeId::kKparamInfoV2: AddParameter(attribute, kernel_.parameters); break;
         case AttributeId::kParamCbank: kernel_.parameter_base = attribute.Word(1) & 0xffff; break;
         case AttributeId::kCbankParamSize: kernel_.parameter_bytes = attribute.value; break;
+        case AttributeId::kCudaApiVersion:
+          kernel_.declares_widening = attribute.Word(0) >= kFirstToDeclareWidening;
+          break;
         case AttributeId::kExterns: CUSHADOW_RETURN_IF_ERROR(ReadExterns(words)); break;
         case AttributeId::kIndirectBranchTargets: ReadBranchTargets(attribute); break;
         case AttributeId::kSyscallOffsets:
@@ -101,11 +105,33 @@ class Decoder {
     return inside && kernel_.parameter_base < kBankBytes ? absl::OkStatus() : Malformed();
   }
 
+  // The constants of a part that could be entries of its jump tables.
+  std::vector<Index> TableEntries(const Part& part) const {
+    const auto bank =
+        cubin_.FindSection(absl::StrCat(".nv.constant2.", cubin_.symbols()[part.symbol].name));
+    const std::string_view constants = bank ? cubin_.sections()[*bank].data : "";
+    std::vector<Index> entries;
+    for (size_t at = 0; Fits(constants, at, sizeof(uint32_t)); at += sizeof(uint32_t)) {
+      const auto offset = Read<uint32_t>(constants, at);
+      if (offset != 0 && offset % kInstructionBytes == 0 &&
+          offset < cubin_.sections()[part.section].data.size())
+        entries.push_back(part.first + offset / kInstructionBytes);
+    }
+    return entries;
+  }
+
   void ReadBranchTargets(Attribute attribute) {
     std::vector<Index>* targets = nullptr;
     attribute.EachOffset(
         [&](uint32_t branch) { targets = &kernel_.indirect_targets[branch / kInstructionBytes]; },
         [&](uint32_t target) { targets->push_back(target / kInstructionBytes); });
+    // The first compilers for sm_90 list each target as zero.
+    for (auto& [branch, listed] : kernel_.indirect_targets) {
+      const Part& part = kernel_.PartOf(branch);
+      if (std::ranges::count(listed, part.first) != std::ssize(listed)) continue;
+      if (std::vector<Index> entries = TableEntries(part); !entries.empty())
+        listed = std::move(entries);
+    }
   }
 
   absl::Status ReadExterns(const std::vector<uint32_t>& symbols) {

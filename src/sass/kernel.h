@@ -93,6 +93,7 @@ struct Kernel {
   bool calls_unknown_code = false;  // Such as printf, which return and use any register.
   bool reads_user_constants = false;
   bool changes_tensor_maps = false;
+  bool declares_widening = true;  // Its compiler says which bytes of a load are unused.
   // The word of bank 0 by which it takes the address of a parameter, if it does.
   std::optional<int> window_word;
 

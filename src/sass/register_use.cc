@@ -179,8 +179,10 @@ std::vector<RegisterUse> FindRegisterUse(const Kernel& kernel, const FlowGraph& 
     LiveSet live(liveness.LiveOut(block));
     Index i = block.end;
     for (size_t site = last; site-- > first;) {
-      for (; i > kernel.sites[site].index; --i)
+      for (; i > kernel.sites[site].index; --i) {
+        if (i - 1 == kernel.sites[site].index) uses[site].live_after = live.All();
         live.StepBack(kernel.code[i - 1], kernel.effects[i - 1]);
+      }
       uses[site].live = live.All();
     }
   }

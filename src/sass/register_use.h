@@ -29,6 +29,7 @@ struct InFlight {
 struct RegisterUse {
   RegisterSet live;
   InFlight in_flight;
+  RegisterSet live_after;
 };
 
 // One for each of the kernel's sites.
