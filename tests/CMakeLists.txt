@@ -32,17 +32,25 @@ set(self_test ${PROJECT_SOURCE_DIR}/src/cli/self_test.ptx)
 add_custom_command(OUTPUT self_test.ptx DEPENDS ${self_test} VERBATIM
   COMMAND sed "s|^//90||; s|^.version .*|.version 8.0|; s|^.target .*|.target sm_90|" ${self_test} > self_test.ptx)
 nvcc(self_test.cubin ${CMAKE_CURRENT_BINARY_DIR}/self_test.ptx -cubin -arch=sm_90)
-add_custom_target(self_test_cubin DEPENDS self_test.cubin)
+nvcc(self_test_without_tma.cubin ${self_test} -cubin -arch=sm_90)
+add_custom_target(self_test_cubin DEPENDS self_test.cubin self_test_without_tma.cubin)
 
 # Like the real driver, it exports only the driver's functions, and calls its own directly.
 file(GLOB fake_sources CONFIGURE_DEPENDS fake_driver/*.cc)
-add_library(fake_driver SHARED ${fake_sources})
-add_dependencies(fake_driver self_test_cubin)
-target_compile_definitions(fake_driver PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
-target_link_libraries(fake_driver PRIVATE cushadow_sass)
-target_link_options(fake_driver PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,ALL -static-libstdc++)
-set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
-                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
+add_library(fake_objects OBJECT ${fake_sources})
+add_dependencies(fake_objects self_test_cubin)
+target_compile_definitions(fake_objects PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(fake_objects PUBLIC cushadow_sass)
+set_target_properties(fake_objects PROPERTIES CXX_VISIBILITY_PRESET default POSITION_INDEPENDENT_CODE ON)
+foreach(driver fake_driver old_fake_driver)
+  add_library(${driver} SHARED)
+  target_link_libraries(${driver} PRIVATE fake_objects)
+  target_link_options(${driver} PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,ALL -static-libstdc++)
+  set_target_properties(${driver} PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${driver})
+endforeach()
+target_link_options(old_fake_driver PRIVATE ${here}/fake_driver/cuda_11_7.ld)
+set_target_properties(old_fake_driver PROPERTIES LINK_DEPENDS ${here}/fake_driver/cuda_11_7.ld)
 
 add_library(fake_cupti SHARED fake_cupti/cupti.cc)
 target_link_libraries(fake_cupti PRIVATE fake_driver)
@@ -61,4 +69,5 @@ add_executable(unit_tests ${unit_sources})
 target_compile_definitions(unit_tests PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(unit_tests PRIVATE cushadow_launch GTest::gmock GTest::gtest_main)
 
-add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_driver linked_client cubin_tool unit_tests)
+add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_driver old_fake_driver linked_client cubin_tool
+                  unit_tests)

@@ -70,7 +70,8 @@ class Test {
     context_ = launch::AllContexts().Current();
     if (!context_ || !sass::FamilyOf(context_->architecture()))
       return absl::UnimplementedError("this GPU's kernels cannot be rewritten");
-    has_tma_ = context_->architecture() >= 90;
+    has_tma_ = context_->architecture() >= 90 &&
+               CUSHADOW_DRIVER(cuTensorMapEncodeTiled).Address(true) != nullptr;
     ptx_ = cushadow_self_test_ptx;
     if (has_tma_)
       absl::StrReplaceAll(

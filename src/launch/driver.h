@@ -69,6 +69,12 @@ struct DriverFunction<Name, CUresult(Arguments...)> {
 #define CUSHADOW_DRIVER(name) \
   (::cushadow::launch::DriverFunction<CUSHADOW_STRING(name), decltype(::name)>{})
 
+// Falls back on the first version in an older driver, so its structures must begin the same way.
+#define CUSHADOW_DRIVER_OR_FIRST(name, ...)       \
+  (CUSHADOW_DRIVER(name).Address(true) != nullptr \
+       ? CUSHADOW_DRIVER(name)(__VA_ARGS__)       \
+       : ::cushadow::launch::DriverFunction<#name, decltype(::name)>{}(__VA_ARGS__))
+
 // `what` completes "the driver refused to ...".
 absl::Status DriverStatus(CUresult result, std::string_view what);
 

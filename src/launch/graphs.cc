@@ -150,12 +150,12 @@ class Graphs::Executable {
   }
 
   static CUresult SetInGraph(const GraphKernel& kernel, const CUDA_KERNEL_NODE_PARAMS& launch) {
-    return CUSHADOW_DRIVER(cuGraphKernelNodeSetParams)(kernel.node(), &launch);
+    return CUSHADOW_DRIVER_OR_FIRST(cuGraphKernelNodeSetParams, kernel.node(), &launch);
   }
 
   static CUresult SetInExecutable(CUgraphExec handle, const GraphKernel& kernel,
                                   const CUDA_KERNEL_NODE_PARAMS& launch) {
-    return CUSHADOW_DRIVER(cuGraphExecKernelNodeSetParams)(handle, kernel.node(), &launch);
+    return CUSHADOW_DRIVER_OR_FIRST(cuGraphExecKernelNodeSetParams, handle, kernel.node(), &launch);
   }
 
   // A twin has its own copy of the constants, which a copy inside the graph would not reach.
@@ -181,7 +181,7 @@ class Graphs::Executable {
     CUDA_KERNEL_NODE_PARAMS launch{};
     CUgraph child = nullptr;
     if (type == CU_GRAPH_NODE_TYPE_KERNEL &&
-        CUSHADOW_DRIVER(cuGraphKernelNodeGetParams)(node, &launch) == CUDA_SUCCESS) {
+        CUSHADOW_DRIVER_OR_FIRST(cuGraphKernelNodeGetParams, node, &launch) == CUDA_SUCCESS) {
       part.kernels.push_back(std::make_unique<GraphKernel>(node, launch, context_, replay_));
     } else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
                CUSHADOW_DRIVER(cuGraphChildGraphNodeGetGraph)(node, &child) == CUDA_SUCCESS) {

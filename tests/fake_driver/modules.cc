@@ -178,24 +178,37 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
   return CUDA_SUCCESS;
 }
 
+struct CUlinkState_st {
+  std::string cubin;
+};
+
 // The only PTX that this driver can "link" is the self-test's, which the build did for it.
 CUresult cuLinkCreate(unsigned /*count*/, CUjit_option* /*options*/, void** /*values*/,
-                      CUlinkState* /*out*/) {
+                      CUlinkState* out) {
+  *out = new CUlinkState_st();
   return CUDA_SUCCESS;
 }
-CUresult cuLinkDestroy(CUlinkState /*state*/) { return CUDA_SUCCESS; }
-
-CUresult cuLinkAddData(CUlinkState /*state*/, CUjitInputType /*type*/, void* text, size_t /*bytes*/,
-                       const char* /*name*/, unsigned /*count*/, CUjit_option* /*options*/,
-                       void** /*values*/) {
-  return std::strstr(static_cast<char*>(text), "entry self_test") != nullptr
-             ? CUDA_SUCCESS
-             : CUDA_ERROR_NOT_SUPPORTED;
+CUresult cuLinkDestroy(CUlinkState state) {
+  delete state;
+  return CUDA_SUCCESS;
 }
 
-CUresult cuLinkComplete(CUlinkState /*state*/, void** cubin, size_t* bytes) {
-  static std::string image = cushadow::ReadFile(CUSHADOW_TEST_BUILD "/self_test.cubin").value();
-  *cubin = image.data();
-  *bytes = image.size();
+CUresult cuLinkAddData(CUlinkState state, CUjitInputType /*type*/, void* text, size_t /*bytes*/,
+                       const char* /*name*/, unsigned /*count*/, CUjit_option* /*options*/,
+                       void** /*values*/) {
+  const auto has = [&](const char* part) {
+    return std::strstr(static_cast<char*>(text), part) != nullptr;
+  };
+  if (!has("entry self_test")) return CUDA_ERROR_NOT_SUPPORTED;
+  state->cubin =
+      cushadow::ReadFile(has(".target sm_90") ? CUSHADOW_TEST_BUILD "/self_test.cubin"
+                                              : CUSHADOW_TEST_BUILD "/self_test_without_tma.cubin")
+          .value();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLinkComplete(CUlinkState state, void** cubin, size_t* bytes) {
+  *cubin = state->cubin.data();
+  *bytes = state->cubin.size();
   return CUDA_SUCCESS;
 }
