@@ -70,6 +70,7 @@ class Runner:
     def __init__(self, folder, is_gpu):
         self.is_gpu = is_gpu
         self.folder = folder
+        self.timeout = 150
         self.log = folder / "log.jsonl"
         self.environment = {**os.environ, "CUSHADOW_BUILD": str(BUILD), "PYTHONPATH": str(PROGRAMS)}
         self.environment["XDG_CACHE_HOME"] = str(BUILD / "tests/cache")
@@ -85,7 +86,7 @@ class Runner:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=150,
+            timeout=self.timeout,
             check=False,
         )
         records = (

@@ -14,10 +14,27 @@ TRAINERS = [
 ]
 
 
+@pytest.fixture
+def gpu(gpu):
+    gpu.timeout = 500
+    gpu.environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    return gpu
+
+
+def test_gpt2_gives_the_same_loss_with_deterministic_algorithms(gpu):
+    script = (
+        "import runpy, sys, torch; torch.use_deterministic_algorithms(True);"
+        "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    )
+    program = (PYTHON, "-c", script, ROOT / "benchmarks/train.py", "gpt2", 20)
+    native, checked = gpu.native(*program), gpu.checked(*program)
+    assert json.loads(checked.stdout)["loss"] == json.loads(native.stdout)["loss"]
+
+
 @pytest.mark.parametrize("program", OPERATORS, ids=lambda program: program[1])
 def test_operators_give_the_same_bits(gpu, program):
-    native = gpu.native(PYTHON, *program, CUBLAS_WORKSPACE_CONFIG=":4096:8")
-    checked = gpu.checked(PYTHON, *program, CUBLAS_WORKSPACE_CONFIG=":4096:8")
+    native = gpu.native(PYTHON, *program)
+    checked = gpu.checked(PYTHON, *program)
     assert (checked.status, checked.findings) == (0, []), checked
     assert json.loads(checked.stdout) == json.loads(native.stdout)
     assert checked.summary["checked_launches"] >= 0.995 * checked.summary["launches"]
