@@ -119,7 +119,7 @@ def test_function_from_the_kernels_own_file_is_checked_at_once(run):
 
 def test_function_that_is_never_called_is_no_obstacle(run):
     result = run.checked(PYTHON, SCRIPT, "mixed_table")
-    assert result.finding["access"]["function"] == "Mark(int*, unsigned long)"
+    assert result.finding["access"]["function"] == "Mark(int*, int)"
     assert counts(result) == (1, 2)
 
 

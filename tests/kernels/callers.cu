@@ -23,10 +23,10 @@ struct Square : Shape {
 
 __device__ void StoreNegated(int* row, int at, int value) { row[at] = -value; }
 
-// No twin can have the second.
-__device__ void Mark(int* row, unsigned long at) { row[at] = 1; }
-__device__ void Replace(int* /*row*/, unsigned long at) { storers[at] = StoreNegated; }
-__device__ void (*mixed[])(int*, unsigned long) = {Mark, Replace};
+// No twin can have the second. The linker tells prototypes apart by their parameters' sizes alone.
+__device__ void Mark(int* row, int at) { row[at] = 1; }
+__device__ void Replace(int* /*row*/, int at) { storers[at] = StoreNegated; }
+__device__ void (*mixed[])(int*, int) = {Mark, Replace};
 
 extern "C" {
 
@@ -42,7 +42,7 @@ __global__ void by_table(int* row, int first) {
 
 __global__ void by_large_table(int* row, long at, int which) { larges[which](row, at); }
 
-__global__ void by_mixed_table(int* row, long at, int which) { mixed[which](row, at); }
+__global__ void by_mixed_table(int* row, int at, int which) { mixed[which](row, at); }
 
 __global__ void make_shape(void* room) { new (room) Square; }
 
