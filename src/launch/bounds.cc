@@ -45,7 +45,8 @@ class Filler {
     header.shared = {0, request_.shared_limit};
     if (layout_.fitting_maps_offset) MarkFittingMaps(*layout_.fitting_maps_offset);
     absl::InlinedVector<ClassRanges, 16> classes;
-    Filled filled{.fastest = {.all_slow = layout_.variant.all_slow}};
+    Filled filled{.fastest = {.all_slow = layout_.variant.all_slow,
+                              .posts_once = layout_.variant.posts_once}};
     for (const sass::TwinLayout::Class& each : layout_.classes) {
       const ClassRanges& found = classes.emplace_back(Resolve(each));
       filled.searches |= !found.certain;

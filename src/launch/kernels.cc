@@ -40,7 +40,10 @@ absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Conte
     return absl::NotFoundError("its module was loaded in a way that cushadow does not see");
   const std::lock_guard building(BuildLock());
   if (auto known = Known(*context, variant)) return *std::move(known);
-  if (!variant) variant = {.all_slow = ProcessOptions().debug_slow_path};
+  if (!variant) {
+    variant = {.all_slow = ProcessOptions().debug_slow_path,
+               .posts_once = ProcessOptions().debug_shrink != 0};
+  }
   absl::Status trust;
   if (sass::FamilyOf(context->architecture()))
     trust = TrustTwins(context->device(), context->architecture());

@@ -28,6 +28,7 @@ class Routine {
       out_.Emit(StoreFrame(k64, PairSlot(i), pairs_[i]));
     out_.Emit(SavePredicates(w_, kAllPredicates));
     out_.Emit(StoreFrame(k32, frame::kPredicates, w_));
+    if (layout_.variant.posts_once) ExcuseIfPosted();
     out_.Emit(Setp(kUnproven, kNe, descriptor_, kRZ));
     out_.Emit(Setp(kExpired, kNe, kRZ, kRZ));
     FindLastByte();
@@ -92,6 +93,19 @@ class Routine {
   }
 
   void Accept(Pred legal) { out_.Emit(Logic(kUnproven, kA & ~kB, kUnproven, legal)); }
+
+  void LoadLaunchMark(Reg dest) {
+    out_.Emit(LoadConstant(k32, dest, layout_.HeaderWord(offsetof(abi::LaunchHeader, launch))));
+    out_.Emit(Add(dest, dest, Imm{1}));
+  }
+
+  void ExcuseIfPosted() {
+    out_.Emit(LoadConstant(k64, x_, layout_.HeaderWord(offsetof(abi::LaunchHeader, device_page))));
+    out_.Emit(LoadGlobal(k32, Scope::kSystem, y_, x_, offsetof(abi::DevicePage, last_posted)));
+    LoadLaunchMark(w_);
+    out_.Emit(Setp(kTest, kNe, w_, y_));
+    out_.Emit(Select(descriptor_, descriptor_, kRZ, kTest));
+  }
 
   // Shared memory, local memory and the parameters are not in the map.
   void AcceptWindows() {
@@ -292,6 +306,9 @@ class Routine {
     store(k32, offsetof(abi::Post, ticket), ticket);
     out_.Emit(
         LoadConstant(k64, page, layout_.HeaderWord(offsetof(abi::LaunchHeader, device_page))));
+    if (!layout_.variant.posts_once) return;
+    LoadLaunchMark(value);
+    out_.Emit(StoreSystem(k32, page, offsetof(abi::DevicePage, last_posted), value).If(kLeader));
   }
 
   const Kernel& kernel_;

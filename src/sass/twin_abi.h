@@ -50,6 +50,7 @@ struct DevicePage {
   std::array<std::byte, 128> sink;         // Refused writes go here.
   uint32_t tickets;
   std::array<uint32_t, 1 << kClaimBits> claims;  // Lets one warp post for each launch and site.
+  uint32_t last_posted;  // One more than the lower word of a launch. See Variant::posts_once.
 };
 
 // For the slow path, a half-open range. For the fast path, the first and last good value of an

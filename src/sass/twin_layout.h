@@ -22,7 +22,8 @@ struct Variant {
   bool wide = false;      // Also fast for ranges that cross a multiple of 4 GiB.
   // A bit for each class whose pointer is a plain parameter, so that its indexed roots are strides.
   uint64_t anchored = 0;
-  bool leave_r1 = false;  // As if the kernel kept data there. For the self-test.
+  bool leave_r1 = false;    // As if the kernel kept data there. For the self-test.
+  bool posts_once = false;  // Judges no more of a launch once it has posted. For debug-shrink.
 
   static uint64_t Bit(size_t class_index) {
     return uint64_t{1} << std::min<size_t>(class_index, 63);

@@ -6,6 +6,7 @@ from scenarios import SCENARIOS
 
 SCRIPT = PROGRAMS / "scenarios.py"
 PATHS = {"fast": [], "slow": ["--debug-slow-path"]}
+MAKE_NO_ACCESS = {"null_pointer", "just_below_null"}  # Once fixed.
 
 
 @pytest.fixture(params=SCENARIOS)
@@ -50,3 +51,14 @@ def test_fix_is_silent_and_exact(run, name):
         result = run.checked(PYTHON, SCRIPT, name, "fixed", options=options)
         assert (result.status, result.findings, result.stdout) == (0, [], native.stdout), result
         assert result.summary["checked_launches"] == result.summary["launches"] > 0, result
+
+
+def test_bounds_of_zero_are_noticed_and_change_no_result(run, name):
+    native = run.native(PYTHON, SCRIPT, name, "fixed")
+    result = run.checked(PYTHON, SCRIPT, name, "fixed", options=[f"--debug-shrink={2**32 - 1}"])
+    assert (result.status, result.stdout) == (0, native.stdout), result
+    shrunk = result.summary["shrunk"]
+    if name in MAKE_NO_ACCESS:
+        assert shrunk == {"noticed": [], "unnoticed": ["fill"]}
+    else:
+        assert shrunk["noticed"] and not shrunk["unnoticed"], shrunk
