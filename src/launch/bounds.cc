@@ -45,8 +45,9 @@ class Filler {
     header.shared = {0, request_.shared_limit};
     if (layout_.fitting_maps_offset) MarkFittingMaps(*layout_.fitting_maps_offset);
     absl::InlinedVector<ClassRanges, 16> classes;
-    Filled filled{.fastest = {.all_slow = layout_.variant.all_slow,
-                              .posts_once = layout_.variant.posts_once}};
+    Filled filled{.fastest = layout_.variant};
+    filled.fastest.wide = false;  // Only these two depend on the launch.
+    filled.fastest.anchored = 0;
     for (const sass::TwinLayout::Class& each : layout_.classes) {
       const ClassRanges& found = classes.emplace_back(Resolve(each));
       filled.searches |= !found.certain;

@@ -122,7 +122,6 @@ Record AllocationMap::View::Departed(const Record& record) const {
     return freed.Contains(record.begin) && freed.born <= record.born && freed.died > record.born &&
            freed.tensor == (record.tensor && !record.open);
   };
-
   Record departed = record;
   if (const Record* found = map_.FindFreed(matches)) departed.freed_at = found->freed_at;
   return departed;
