@@ -9,17 +9,12 @@
 #include "sass/bytes.h"
 #include "sass/call_graph.h"
 #include "sass/encode.h"
+#include "sass/likely_targets.h"
 
 namespace cushadow::sass {
 namespace {
 
 constexpr size_t kMaxInstructions = 1 << 20;
-
-// How much code is gathered merely because a pointer could lead to it: all of it, if it is this
-// little, or else this much of what seems to be from the kernel's own file. NCCL has 100 MB.
-constexpr uint64_t kMaxPossibleBytes = 1 << 20;
-constexpr uint64_t kMaxLikelyBytes = 4 << 20;
-constexpr size_t kMaxLikelyFunctions = 16;
 
 absl::Status Malformed() { return absl::InvalidArgumentError("its cubin is inconsistent"); }
 
@@ -143,44 +138,10 @@ class Linker {
     return targets;
   }
 
-  // The linker keeps each file's code together, so this takes the targets on either side of the
-  // kernel, up to what looks like another file: a routine of the compiler's, which comes first in
-  // its file, or a further kernel.
-  std::set<uint32_t> LikelyTargets(const std::set<uint32_t>& possible) const {
-    const std::vector<Cubin::Symbol>& symbols = cubin_.symbols();
-    uint64_t bytes = 0;
-    for (const uint32_t target : possible) bytes += symbols[target].entry.st_size;
-    if (bytes <= kMaxPossibleBytes) return possible;
-
-    std::map<uint32_t, uint32_t> by_section;
-    for (uint32_t symbol = 0; symbol < symbols.size(); ++symbol) {
-      if (symbols[symbol].IsOwnFunction() && symbols[symbol].entry.st_value == 0)
-        by_section.emplace(symbols[symbol].entry.st_shndx, symbol);
-    }
-    std::set<uint32_t> likely;
-    bytes = 0;
-    const auto take = [&](auto next, auto end) {
-      const size_t earlier = likely.size();
-      for (; next != end && likely.size() < kMaxLikelyFunctions; ++next) {
-        const Cubin::Symbol& symbol = symbols[next->second];
-        if (symbol.name.starts_with("__cuda_") ||
-            (likely.size() > earlier && cubin_.FindKernel(symbol.name)))
-          return;
-        if (!possible.contains(next->second)) continue;
-        if ((bytes += symbol.entry.st_size) > kMaxLikelyBytes) return;
-        likely.insert(next->second);
-      }
-    };
-    const auto own = by_section.lower_bound(kernel_.text_section);
-    take(own, by_section.end());
-    take(std::reverse_iterator(own), by_section.rend());
-    return likely;
-  }
-
   absl::Status PlaceTargetsOf(uint32_t caller) {
     const std::set<uint32_t> possible = PossibleTargets(caller);
     const std::set<uint32_t> likely =
-        linkage_.guesses ? LikelyTargets(possible) : std::set<uint32_t>();
+        linkage_.guesses ? LikelyTargets(cubin_, kernel_.symbol, possible) : std::set<uint32_t>();
     for (const uint32_t target : possible) {
       const uint64_t address = linkage_.addresses.at(target);
       if (!likely.contains(target) && std::ranges::count(linkage_.called, address) == 0) continue;

@@ -117,6 +117,11 @@ def test_function_from_the_kernels_own_file_is_checked_at_once(run):
     assert counts(result) == (2, 2)
 
 
+def test_function_named_like_the_kernel_is_checked_at_once(run):
+    result = run.checked(PYTHON, SCRIPT, "large_table_with_a_namesake")
+    assert result.finding["access"]["function"] == "entry_of_large_table(int*, long)"
+
+
 def test_function_that_is_never_called_is_no_obstacle(run):
     result = run.checked(PYTHON, SCRIPT, "mixed_table")
     assert result.finding["access"]["function"] == "Mark(int*, int)"

@@ -47,8 +47,10 @@ __device__ void Large(int* row, long at) {
 }
 
 #define FOUR_FROM(n) Large<n>, Large<n + 1>, Large<n + 2>, Large<n + 3>
-__device__ void (*larges[])(int*, long) = {FOUR_FROM(0),  FOUR_FROM(4),  FOUR_FROM(8),
-                                           FOUR_FROM(12), FOUR_FROM(16), FOUR_FROM(20)};
+__device__ void entry_of_large_table(int* row, long at) { row[at] = 24; }
+__device__ void (*larges[])(int*, long) = {FOUR_FROM(0),        FOUR_FROM(4),  FOUR_FROM(8),
+                                           FOUR_FROM(12),       FOUR_FROM(16), FOUR_FROM(20),
+                                           entry_of_large_table};
 
 extern "C" __global__ void beside_large_table(int* row, long at, int which) {
   larges[which](row, at);

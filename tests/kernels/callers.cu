@@ -11,7 +11,7 @@ __device__ int Letter(int at);
 
 using Storer = void (*)(int*, int, int);
 extern __device__ Storer storers[2];
-extern __device__ void (*larges[24])(int*, long);
+extern __device__ void (*larges[25])(int*, long);
 
 struct Shape {
   __device__ virtual int Corners(const int* table) const = 0;

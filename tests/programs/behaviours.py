@@ -140,6 +140,11 @@ def large_table_in_the_same_file(gpu):
         print(read(row, 4), flush=True)
 
 
+def large_table_with_a_namesake(gpu):
+    gpu.load("linked_sm90.cubin")
+    gpu.launch("by_large_table", 1, 1, zeros(4), 4, 24)
+
+
 def mixed_table(gpu):
     gpu.load("linked_sm90.cubin")
     row = zeros(4)
