@@ -65,6 +65,12 @@ class Result:
         assert len(self.summaries) == 1, self
         return self.summaries[0]
 
+    @property
+    def all_checked(self):
+        """Whether there were launches, and none in any process went unchecked."""
+        checked = sum(summary["checked_launches"] for summary in self.summaries)
+        return checked == sum(summary["launches"] for summary in self.summaries) > 0
+
 
 class Runner:
     def __init__(self, folder, is_gpu):

@@ -1,6 +1,8 @@
 """On real workloads, twins change no result, and their checks notice smaller bounds."""
 
+import csv
 import json
+import re
 
 import pytest
 from conftest import PROGRAMS, PYTHON, ROOT, needs
@@ -12,6 +14,8 @@ OPERATORS = [(PROGRAMS / "operators.py", shard, SHARDS) for shard in range(SHARD
 TRAINERS = [
     (ROOT / "benchmarks/train.py", name, 3) for name in ("resnet50", "gpt2", "compiled", "tiny")
 ]
+WORKLOADS = pytest.mark.parametrize("program", TRAINERS + OPERATORS, ids=lambda program: program[1])
+SECTOR_KINDS = ("ld", "st", "atom", "red")
 
 
 @pytest.fixture
@@ -40,11 +44,32 @@ def test_operators_give_the_same_bits(gpu, program):
     assert checked.summary["checked_launches"] >= 0.995 * checked.summary["launches"]
 
 
-@pytest.mark.parametrize(("cut", "share"), [(2**32 - 1, 1), (16, 0.95)], ids=["all", "16"])
-@pytest.mark.parametrize("program", TRAINERS + OPERATORS, ids=lambda program: program[1])
-def test_smaller_bounds_are_noticed(gpu, program, cut, share):
+def shrink(gpu, program, cut):
+    """The kernels that notice the cut, and the others."""
     result = gpu.checked(PYTHON, *program, options=[f"--debug-shrink={cut}"])
-    shrunk = [summary["shrunk"] for summary in result.summaries]
-    noticed = sum(len(each["noticed"]) for each in shrunk)
-    unnoticed = [kernel for each in shrunk for kernel in each["unnoticed"]]
-    assert noticed >= share * (noticed + len(unnoticed)) > 0, unnoticed
+    assert result.status == 0, result
+    shrunk = [summary["shrunk"] for summary in result.summaries if "shrunk" in summary]
+    return [[name for each in shrunk for name in each[key]] for key in ("noticed", "unnoticed")]
+
+
+def sectors_touched(gpu, program, kernels):
+    """Nsight Compute's count of the global memory that each launch of these touches natively."""
+    names = "|".join(re.match(r"(?:void )?(?:[^<(]*::)?(\w+)", kernel)[1] for kernel in kernels)
+    metrics = (f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in SECTOR_KINDS)
+    options = "--csv", "--clock-control=none", f"--metrics={','.join(metrics)}"
+    result = gpu.native("ncu", *options, f"--kernel-name=regex:^({names})$", PYTHON, *program)
+    rows = csv.reader(line for line in result.stdout.splitlines() if '"l1tex__' in line)
+    return {row[-1] for row in rows}
+
+
+@WORKLOADS
+def test_bounds_of_zero_are_noticed_by_all_kernels_that_touch_memory(gpu, program):
+    noticed, unnoticed = shrink(gpu, program, 2**32 - 1)
+    assert noticed
+    assert not unnoticed or sectors_touched(gpu, program, unnoticed) == {"0"}, unnoticed
+
+
+@WORKLOADS
+def test_cut_of_16_bytes_is_noticed(gpu, program):
+    noticed, unnoticed = shrink(gpu, program, 16)
+    assert len(noticed) >= 0.95 * (len(noticed) + len(unnoticed)) > 0, unnoticed

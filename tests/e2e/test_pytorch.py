@@ -81,4 +81,4 @@ def test_correct_program_is_silent_and_exact(gpu, name):
     native = gpu.native(PYTHON, SCRIPT, name, "fixed")
     result = gpu.checked(PYTHON, SCRIPT, name, "fixed")
     assert (result.status, result.findings, result.stdout) == (0, [], native.stdout), result
-    assert result.summary["checked_launches"] == result.summary["launches"] > 0
+    assert result.all_checked, result

@@ -43,7 +43,7 @@ def main():
                     warnings.simplefilter("always")
                     try:
                         found = digest(op, sample)
-                    except (RuntimeError, TypeError, ValueError):
+                    except (IndexError, RuntimeError, TypeError, ValueError):
                         found = "refused"
                 torch.cuda.synchronize()
                 varies = any("deterministic" in str(warning.message) for warning in caught)
