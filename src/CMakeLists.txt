@@ -26,6 +26,14 @@ target_link_options(cushadow_preload PRIVATE ${self_contained} LINKER:--version-
 set_target_properties(cushadow_preload PROPERTIES OUTPUT_NAME cushadow LINK_DEPENDS ${exports}
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+set(python_hooks ${CMAKE_CURRENT_SOURCE_DIR}/frameworks/python_hooks.py)
+set_source_files_properties(frameworks/python_imports.cc PROPERTIES OBJECT_DEPENDS ${python_hooks}
+                            COMPILE_DEFINITIONS CUSHADOW_PYTHON_HOOKS="${python_hooks}")
+
+add_library(cushadow_virtual SHARED virtual/exports.cc)
+target_link_options(cushadow_virtual PRIVATE -nostdlib)
+set_target_properties(cushadow_virtual PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(cushadow ${cli_sources})
 set(self_test ${CMAKE_CURRENT_SOURCE_DIR}/cli/self_test.ptx)

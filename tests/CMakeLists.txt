@@ -25,6 +25,7 @@ nvcc(callers.ptx ${here}/kernels/callers.cu -ptx -rdc=true -arch=sm_90)
 nvcc(portable.cubin ${here}/kernels/portable.ptx -cubin -arch=sm_90)
 set(runtime ${here}/programs/runtime_overrun.cu)
 nvcc(runtime_overrun ${runtime} -arch=sm_90)
+nvcc(runtime_lifetimes ${here}/programs/runtime_lifetimes.cu -arch=sm_90)
 nvcc(runtime_overrun_from_ptx ${runtime} --default-stream=per-thread)
 add_custom_target(cuda_programs DEPENDS ${nvcc_outputs})
 
@@ -57,6 +58,23 @@ target_link_libraries(fake_cupti PRIVATE fake_driver)
 set_target_properties(fake_cupti PROPERTIES OUTPUT_NAME cupti SOVERSION 13 CXX_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
 
+# Under each name that some release of PyTorch links.
+add_library(fake_runtime_objects OBJECT fake_runtime/runtime.cc)
+set_target_properties(fake_runtime_objects PROPERTIES CXX_VISIBILITY_PRESET default)
+foreach(version 11.0 12 13)
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/cudart${version}.map)
+  file(CONFIGURE OUTPUT ${script} CONTENT "libcudart.so.${version} { global: cuda*; local: *; };")
+  add_library(fake_runtime${version} SHARED)
+  target_link_libraries(fake_runtime${version} PRIVATE fake_runtime_objects fake_driver)
+  target_link_options(fake_runtime${version} PRIVATE LINKER:--version-script=${script} LINKER:-Bsymbolic)
+  set_target_properties(fake_runtime${version} PROPERTIES OUTPUT_NAME cudart SUFFIX .so.${version}
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
+  list(APPEND fake_runtimes fake_runtime${version})
+endforeach()
+
+add_library(arena SHARED programs/arena.cc)
+target_include_directories(arena PRIVATE ${PROJECT_SOURCE_DIR}/include)
+
 add_executable(linked_client programs/linked_client.cc)
 target_link_libraries(linked_client PRIVATE fake_driver)
 set_target_properties(linked_client PROPERTIES SKIP_BUILD_RPATH ON)
@@ -70,4 +88,4 @@ target_compile_definitions(unit_tests PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRE
 target_link_libraries(unit_tests PRIVATE cushadow_launch GTest::gmock GTest::gtest_main)
 
 add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_driver old_fake_driver linked_client cubin_tool
-                  unit_tests)
+                  unit_tests arena ${fake_runtimes})

@@ -124,4 +124,19 @@ need_test_tools() {
   export CUSHADOW_LIBRARIES=${blas[0]}:${dnn[0]}
 }
 
+# The allocators of real PyTorch releases, and where micromamba is at hand, each supported Python.
+need_frameworks() {
+  need_wheels pypi-simple==1.8.0 remotezip==0.12.3
+  export CUSHADOW_C10=$deps/c10 CUSHADOW_PYTHONS=$deps/pythons
+  quietly "$venv/bin/python" "$root/tests/tools/fetch_c10.py" "$CUSHADOW_C10" \
+    2.0.1 2.1.2 2.3.1 2.6.0 2.8.0 2.9.1 2.11.0 2.13.0 2.16.0
+  command -v micromamba >/dev/null || return 0
+  local version
+  for version in 3.{9..14}; do
+    [[ -x $CUSHADOW_PYTHONS/$version/bin/python ]] && continue
+    say "installing Python $version"
+    quietly micromamba create -y -p "$CUSHADOW_PYTHONS/$version" -c conda-forge "python=$version"
+  done
+}
+
 have_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU '; }

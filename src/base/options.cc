@@ -33,10 +33,11 @@ constexpr std::array kRows = {
     Row{"keep-going", "", &Options::keep_going, "report each distinct finding; fail at the end"},
     Row{"full-stacks", "", &Options::full_stacks, "do not fold the frames inside frameworks"},
     Row{"redzone", "BYTES", &Options::redzone, "unused bytes after each tensor (default 32)"},
+    Row{"quarantine", "MIB", &Options::quarantine, "freed memory to keep from reuse (default 32)"},
     Row{"cupti", "WHICH", &Options::cupti, "auto (default), off, or the path of libcupti.so"},
     Row{"mode", "MODE", &Options::mode, "full (default); watch is not available yet"},
     Row{"virtual-devices", "N", &Options::virtual_devices,
-        "1 (default); more are not available yet"},
+        "show one GPU as N that cannot reach each other's memory"},
     Row{"debug-slow-path", "", &Options::debug_slow_path,
         "send every access through the slow path"},
     Row{"debug-shrink", "BYTES", &Options::debug_shrink,
@@ -44,6 +45,7 @@ constexpr std::array kRows = {
 };
 
 constexpr uint32_t kMaxRedzone = 1 << 20;
+constexpr uint32_t kMaxVirtualDevices = 8;
 
 std::string Quoted(std::string_view text) {
   return absl::StrCat("'", absl::Utf8SafeCHexEscape(text), "'");
@@ -78,10 +80,9 @@ absl::Status Validate(const Options& options) {
     problem = "watch mode is not available in this version";
   } else if (options.mode != "full") {
     problem = absl::StrCat("option 'mode' takes full or watch, not ", Quoted(options.mode));
-  } else if (options.virtual_devices == 0) {
-    problem = "option 'virtual-devices' takes a number from 1";
-  } else if (options.virtual_devices > 1) {
-    problem = "virtual devices are not available in this version";
+  } else if (options.virtual_devices == 0 || options.virtual_devices > kMaxVirtualDevices) {
+    problem =
+        absl::StrCat("option 'virtual-devices' takes a number from 1 to ", kMaxVirtualDevices);
   } else if (options.cupti != "auto" && options.cupti != "off" && !options.cupti.starts_with('/')) {
     problem = absl::StrCat("option 'cupti' takes auto, off or an absolute path, not ",
                            Quoted(options.cupti));

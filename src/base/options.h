@@ -12,6 +12,8 @@ namespace cushadow {
 inline constexpr int kFindingStatus = 1;
 inline constexpr int kUsageStatus = 2;
 inline constexpr const char* kOptionsVariable = "CUSHADOW_OPTIONS";
+// Preloaded too, for virtual devices.
+inline constexpr const char* kVirtualLibrary = "libcushadow_virtual.so";
 
 struct Options {
   std::string mode = "full";
@@ -20,6 +22,7 @@ struct Options {
   bool keep_going = false;
   bool full_stacks = false;
   uint32_t redzone = 32;
+  uint32_t quarantine = 32;
   std::string cupti = "auto";
   bool debug_slow_path = false;
   uint32_t debug_shrink = 0;

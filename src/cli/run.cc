@@ -32,11 +32,11 @@ void Prepend(const char* variable, const std::string& value) {
   setenv(variable, (rest != nullptr && *rest != '\0' ? value + ":" + rest : value).c_str(), 1);
 }
 
-absl::Status PreloadLibrary() {
+absl::Status PreloadLibrary(std::string_view name) {
   std::error_code error;
   const fs::path folder =
       fs::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib";
-  const fs::path library = folder / "libcushadow.so";
+  const fs::path library = folder / name;
   if (!fs::exists(library, error)) {
     return absl::NotFoundError(absl::StrCat("cannot find ", library.string()));
   }
@@ -109,7 +109,8 @@ absl::StatusOr<int> Run(Options options, std::vector<std::string> command) {
     }
   }
   setenv(kOptionsVariable, options.Serialize().c_str(), 1);
-  CUSHADOW_RETURN_IF_ERROR(PreloadLibrary());
+  if (options.virtual_devices > 1) CUSHADOW_RETURN_IF_ERROR(PreloadLibrary(kVirtualLibrary));
+  CUSHADOW_RETURN_IF_ERROR(PreloadLibrary("libcushadow.so"));
   CUSHADOW_ASSIGN_OR_RETURN(const std::string roll_path, CreateRoll());
   const absl::Cleanup remove_roll = [&] { unlink(roll_path.c_str()); };
 

@@ -137,7 +137,7 @@ class Test {
     {
       shadow::AllocationMap::View map(shadow::Allocations());
       const auto find = [&](uint64_t pointer) { return map.Find(pointer); };
-      launch::FillBounds({twin.layout(), twin.variable_roots(), twin.Shared(0).end(), map, find},
+      launch::FillBounds({twin.layout(), twin.variable_roots(), twin.Shared(0).end(), 0, map, find},
                          parameters.bytes(), header);
       header.snapshot = map.Snapshot().value();
     }

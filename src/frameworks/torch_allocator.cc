@@ -1,145 +1,236 @@
 #include "frameworks/torch_allocator.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <cstdint>
-#include <typeinfo>
+#include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
-#include "base/options.h"
-#include "frameworks/torch_symbols.h"
+#include "absl/strings/str_cat.h"
+#include "frameworks/tensors.h"
+#include "frameworks/torch_blocks.h"
+#include "frameworks/torch_host.h"
 #include "launch/guarded.h"
+#include "launch/reuse.h"
 #include "report/symbols.h"
-#include "shadow/allocation_map.h"
 
 #define CUSHADOW_REPORT_MEMORY "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 
 namespace cushadow::frameworks {
-
-struct Device {
-  static constexpr int8_t kCuda = 1;
-
-  int8_t type;
-  int8_t index;
-};
-
 namespace {
 
-struct DataPtr {
-  void* data;
-  void* deleter;
-  void* context;
+constexpr const char* kLibrary = "libc10_cuda.so";
+constexpr std::string_view kUnnamed = "??";
+
+struct CudaStream {
   Device device;
+  int64_t id;
 };
 
-// A DataPtr is returned through a hidden first argument.
-using Allocate = DataPtr* (*)(DataPtr* result, void* allocator, size_t bytes);
-constexpr size_t kAllocateSlot = 2;
+// The other methods' arguments differ between releases, but all fit in registers.
+using Word = uint64_t;
+using Method = Word (*)(Word, Word, Word, Word, Word, Word);
+enum Wrapped : uint8_t {
+  kBeginPool,
+  kEndPool,
+  kEmptyCache,
+  kStatistics,
+  kRaw,
+  kRawForStream,
+  kWrappedCount
+};
 
 constinit std::atomic<bool> hook_tried{false};
+constinit std::atomic<bool> turned_off{false};
+constinit std::atomic<bool> may_quarantine{false};
 constinit Allocate original_allocate = nullptr;
-
-using PoolSwitch = void (*)(void*, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
-template <int Change>
-constinit PoolSwitch original_pool_switch = nullptr;
+constinit std::array<Method, kWrappedCount> originals{};
+using GetStream = CudaStream (*)(int8_t device);
+using GetHandle = CUstream (*)(const CudaStream* stream);
+constinit GetStream current_stream = nullptr;
+constinit GetHandle handle_of = nullptr;
 constinit std::atomic<int> pools_in_use{0};
 
-// While this thread is inside `allocate`: where to leave the size of the block that it chose.
-constinit thread_local int64_t* chosen_block_bytes = nullptr;
+std::optional<CUstream> CurrentStream(int8_t device) {
+  if (current_stream == nullptr || handle_of == nullptr) return std::nullopt;
+  const CudaStream stream = current_stream(device);
+  return handle_of(&stream);
+}
 
-void AddTensor(void* data, uint64_t bytes, uint64_t block_bytes, Device device) {
-  shadow::Record tensor{{.begin = reinterpret_cast<uint64_t>(data),
-                         .bytes = bytes,
-                         .device = device.index,
-                         .allocated_at = report::CaptureStack(report::NativeDepth::kShallow)},
-                        block_bytes - bytes};
-  tensor.open = launch::AllContexts().capturing();
-  tensor.private_pool = tensor.open || pools_in_use > 0;
+void NoteReissue(shadow::Range range, std::optional<CUstream> stream) {
+  stream ? launch::CheckReissue(range, stream) : launch::ForgetUses(range);
+}
+
+void AddTensor(const TorchBlock& block, uint64_t bytes, std::optional<CUstream> stream) {
+  shadow::Record tensor = NewTensor(block.pointer.data, bytes, block.bytes, stream);
+  tensor.private_pool |= pools_in_use > 0;
+  tensor.counted = true;
+  tensor.redzone_cost = block.redzone_cost;
   shadow::Allocations().AddTensor(tensor);
 }
 
-// Their arguments differ between releases, but all fit in registers.
-template <int Change>
-void CountPool(void* allocator, uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e) {
-  original_pool_switch<Change>(allocator, a, b, c, d, e);
-  pools_in_use += Change;
+// With its cache turned off, each tensor is one of the driver's blocks, and is freed as one.
+void TakeOffRedzone(const TorchBlock& block, uint64_t bytes) {
+  std::optional<shadow::Record> whole =
+      shadow::AllocationMap::View(shadow::Allocations()).Block(block.range().begin);
+  if (!whole || whole->begin != block.range().begin || whole->bytes < bytes) return;
+  whole->padding += std::exchange(whole->bytes, bytes) - bytes;
+  whole->undivided = true;
+  shadow::Allocations().AddBlock(*whole);
 }
 
-// PyTorch's out-of-memory exception passes through here.
-DataPtr* AllocateWithRedzone(DataPtr* result, void* allocator, size_t bytes) {
+DataPtr* AllocateTensor(DataPtr* result, void* allocator, size_t bytes) {
   constexpr size_t kAbsurd = size_t{1} << 56;
   if (bytes == 0 || bytes > kAbsurd) return original_allocate(result, allocator, bytes);
-  const size_t padded = bytes + ProcessOptions().redzone;
-  auto block_bytes = static_cast<int64_t>(padded);
-  {
-    const absl::Cleanup leave = [outer = chosen_block_bytes] { chosen_block_bytes = outer; };
-    chosen_block_bytes = &block_bytes;
-    original_allocate(result, allocator, padded);
-  }
-  launch::Guarded([&] { AddTensor(result->data, bytes, block_bytes, result->device); });
+  TorchBlock block = TakeBlock(original_allocate, allocator, bytes);
+  launch::Guarded([&] {
+    if (!block.cached) return TakeOffRedzone(block, bytes);
+    const std::optional<CUstream> stream = CurrentStream(block.pointer.device.index);
+    NoteReissue(block.range(), stream);
+    if (stream && may_quarantine && pools_in_use == 0)
+      AvoidFreedMemory(original_allocate, allocator, bytes, *stream, block);
+    AddTensor(block, bytes, stream);
+  });
+  *result = block.pointer;
   return result;
 }
 
-void NoteMemoryUse(void* data, int64_t bytes, Device device) {
+template <Wrapped Which>
+Word AllocateRaw(Word allocator, Word bytes, Word stream, Word d, Word e, Word f) {
+  TorchBlock block;
+  block.bytes = MeasureBlock([&] {
+    block.pointer.data =
+        reinterpret_cast<void*>(originals[Which](allocator, bytes, stream, d, e, f));
+  });
+  if (block.bytes == 0) return block.range().begin;
+  launch::Guarded([&] {
+    const std::optional<CUstream> home =
+        Which == kRaw ? CurrentStream(-1) : reinterpret_cast<CUstream>(stream);
+    NoteReissue(block.range(), home);
+    AddTensor(block, bytes, home);
+  });
+  return block.range().begin;
+}
+
+template <Wrapped Which>
+Word CountPool(Word a, Word b, Word c, Word d, Word e, Word f) {
+  const Word result = originals[Which](a, b, c, d, e, f);
+  pools_in_use += Which == kBeginPool ? 1 : -1;
+  return result;
+}
+
+// The program must not take blocks in quarantine for its own.
+template <Wrapped Which>
+Word ReleaseFirst(Word a, Word b, Word c, Word d, Word e, Word f) {
+  launch::Guarded(ReleaseTorchBlocks);
+  return originals[Which](a, b, c, d, e, f);
+}
+
+void NoteMemoryUse(void* data, int64_t bytes) {
   HookTorchAllocator();
-  if (bytes < 0) {
-    shadow::Allocations().RemoveTensor(reinterpret_cast<uint64_t>(data),
-                                       report::CaptureStack(report::NativeDepth::kShallow));
-  } else if (chosen_block_bytes != nullptr) {
-    *chosen_block_bytes = bytes;
-  } else {
-    AddTensor(data, bytes, bytes, device);
+  if (turned_off || TakeOwnReport(bytes)) return;
+  if (bytes >= 0) {
+    const TorchBlock block{{data}, static_cast<uint64_t>(bytes)};
+    launch::ForgetUses(block.range());
+    AddTensor(block, bytes, std::nullopt);
+  } else if (const std::optional<FreedTensor> freed = FreeTensor(data)) {
+    NoteTorchFree(freed->record,
+                  may_quarantine && !freed->record.private_pool && !freed->record.open);
   }
 }
 
-// The table is in relocated read-only data, where a page may be shared with writable data, so the
-// page stays writable.
-template <class Function>
-bool Replace(void*& slot, Function ours, Function& original) {
-  const auto page_bytes = static_cast<uintptr_t>(getpagesize());
-  void* page = reinterpret_cast<char*>(&slot) - reinterpret_cast<uintptr_t>(&slot) % page_bytes;
-  if (mprotect(page, page_bytes, PROT_READ | PROT_WRITE) != 0) return false;
-  original = reinterpret_cast<Function>(slot);
-  std::atomic_ref(slot).store(reinterpret_cast<void*>(ours));
-  return true;
-}
+// Slots move between releases, so they are found by their functions' names.
+class Slots {
+ public:
+  explicit Slots(void** table) : table_(table) {
+    constexpr size_t kMaxSlots = 40;
+    // The next table begins with a zero.
+    for (size_t slot = 0; slot < kMaxSlots && table[slot] != nullptr; ++slot) {
+      const report::Frame method =
+          report::DescribeReturnAddress(static_cast<char*>(table[slot]) + 1);
+      if (method.module.empty()) break;
+      names_.push_back(method.function);
+    }
+  }
 
-// These two slots move between releases, so they are found by their functions' names. Without them,
-// a pool counts as private only once a tensor is allocated in it during a capture.
-void HookPoolSwitches(void** table) {
-  constexpr size_t kFirstSlot = 16;
-  constexpr size_t kLastSlot = 32;
-  const auto named = [&](size_t slot, std::string_view name) {
-    return absl::StrContains(
-        report::DescribeReturnAddress(static_cast<char*>(table[slot]) + 1).function, name);
+  // A library without a symbol table gets the benefit of the doubt.
+  bool AllocateIsInPlace() const {
+    return names_.size() > kAllocateSlot &&
+           (names_[kAllocateSlot] == kUnnamed ||
+            absl::StrContains(names_[kAllocateSlot], "::allocate("));
+  }
+
+  void** Find(std::initializer_list<std::string_view> parts) const {
+    for (size_t slot = 0; slot < names_.size(); ++slot) {
+      for (const std::string_view part : parts) {
+        if (absl::StrContains(names_[slot], part)) return &table_[slot];
+      }
+    }
+    return nullptr;
+  }
+
+ private:
+  void** table_;
+  std::vector<std::string> names_;
+};
+
+// Returns whether all were found that the quarantine needs. Without the first two, a pool counts
+// as private only once a tensor is allocated in it during a capture.
+bool WrapMethods(const Slots& slots) {
+  const auto wrap = [](void** slot, Method ours, Wrapped which) {
+    return slot != nullptr && Replace(*slot, ours, originals[which]);
   };
-  for (size_t slot = kFirstSlot; slot < kLastSlot; ++slot) {
-    if (!named(slot, "::beginAllocate") || !named(slot + 1, "::endAllocate")) continue;
-    if (Replace(table[slot + 1], &CountPool<-1>, original_pool_switch<-1>))
-      Replace(table[slot], &CountPool<1>, original_pool_switch<1>);
-    return;
-  }
+  void** const begin = slots.Find({"::beginAllocate", "::notifyCaptureBegin("});
+  const bool pools = begin != nullptr &&
+                     wrap(slots.Find({"::endAllocate", "::notifyCaptureAboutToEnd("}),
+                          &CountPool<kEndPool>, kEndPool) &&
+                     wrap(begin, &CountPool<kBeginPool>, kBeginPool);
+  wrap(slots.Find({"::raw_alloc("}), &AllocateRaw<kRaw>, kRaw);
+  wrap(slots.Find({"::raw_alloc_with_stream("}), &AllocateRaw<kRawForStream>, kRawForStream);
+  wrap(slots.Find({"::getDeviceStats("}), &ReleaseFirst<kStatistics>, kStatistics);
+  return wrap(slots.Find({"::emptyCache("}), &ReleaseFirst<kEmptyCache>, kEmptyCache) && pools;
+}
+
+void FallBack(std::string_view problem) {
+  turned_off = true;
+  launch::NoteFallback(
+      absl::StrCat(problem, ", so its tensors have only the bounds of the driver's blocks"));
 }
 
 }  // namespace
 
 void HookTorchAllocator() {
   if (hook_tried.load(std::memory_order_relaxed)) return;
-  auto* const* allocator = TorchSymbol<void*** const*>(
-      "libc10_cuda.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE");
+  auto* const* allocator =
+      TorchSymbol<void* const*>(kLibrary, "_ZN3c104cuda20CUDACachingAllocator9allocatorE");
+  if (allocator == nullptr && dlopen(kLibrary, RTLD_LAZY | RTLD_NOLOAD) != nullptr &&
+      !hook_tried.exchange(true))
+    return FallBack("this PyTorch's allocator cannot be found");
   if (allocator == nullptr || *allocator == nullptr || hook_tried.exchange(true)) return;
-  void** table = **allocator;
-  const auto* type = static_cast<const std::type_info*>(table[-1]);
-  // The other allocators pass each tensor's size on to the driver.
-  if (type == nullptr || !absl::StrContains(type->name(), "NativeCachingAllocator")) return;
+  const Slots slots(VirtualTable(*allocator));
+  const std::string_view type = TypeName(*allocator);
+  const bool native = absl::StrContains(type, "NativeCachingAllocator");
+  // That one passes each tensor's size on to the driver.
+  if (absl::StrContains(type, "CudaMallocAsyncAllocator") && slots.AllocateIsInPlace())
+    return HookTorchPinnedMemory();
+  if (!native) return FallBack("PyTorch uses an unknown allocator");
+  if (!slots.AllocateIsInPlace() ||
+      TorchSymbol<void*>("libc10.so", CUSHADOW_REPORT_MEMORY) == nullptr)
+    return FallBack("this PyTorch's allocator has an unknown layout");
 
-  if (!Replace(table[kAllocateSlot], &AllocateWithRedzone, original_allocate)) {
-    report::Notice("cannot hook PyTorch's allocator: tensors' sizes are rounded up to its blocks");
-  }
-  HookPoolSwitches(table);
+  current_stream = TorchSymbol<GetStream>(kLibrary, "_ZN3c104cuda20getCurrentCUDAStreamEa");
+  handle_of = TorchSymbol<GetHandle>(kLibrary, "_ZNK3c104cuda10CUDAStream6streamEv");
+  may_quarantine = WrapMethods(slots);
+  if (!may_quarantine)
+    report::Notice(
+        "this PyTorch's allocator has unknown methods, so freed tensors get no quarantine");
+  if (current_stream == nullptr || handle_of == nullptr)
+    report::Notice(
+        "this PyTorch's streams are unknown, so its tensors get no quarantine and no check for "
+        "races");
+  if (!Replace(VirtualTable(*allocator)[kAllocateSlot], &AllocateTensor, original_allocate))
+    launch::NoteFallback(
+        "cannot hook PyTorch's allocator: tensors' sizes are rounded up to its blocks");
+  HookTorchPinnedMemory();
 }
 
 [[gnu::visibility("default")]] void ReportMemory(void* data, int64_t bytes, size_t allocated,
@@ -149,7 +240,7 @@ void HookTorchAllocator() {
 void ReportMemory(void* data, int64_t bytes, size_t allocated, size_t reserved, Device device) {
   static const auto original =
       TorchSymbol<decltype(&ReportMemory)>("libc10.so", CUSHADOW_REPORT_MEMORY);
-  if (device.type == Device::kCuda) launch::Guarded([&] { NoteMemoryUse(data, bytes, device); });
+  if (device.type == Device::kCuda) launch::Guarded([&] { NoteMemoryUse(data, bytes); });
   if (original != nullptr) original(data, bytes, allocated, reserved, device);
 }
 

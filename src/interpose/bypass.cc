@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "cupti/subscription.h"
+#include "interpose/access_hooks.h"
 #include "interpose/bypass.h"
 #include "interpose/memory_hooks.h"
 #include "interpose/module_hooks.h"
@@ -19,9 +20,11 @@ namespace cushadow::interpose {
 namespace {
 
 // Stands in for a driver function that has been called already.
-template <bool PerThread>
+template <class Real>
 struct Done {
-  static constexpr bool kPerThread = PerThread;
+  static constexpr std::string_view kName = Real::kName;
+  static constexpr bool kPerThread = Real::kPerThread;
+  static constexpr bool kDone = true;
   CUresult operator()(auto... /*arguments*/) const { return CUDA_SUCCESS; }
 };
 
@@ -38,11 +41,10 @@ T TakeMember(const void* structure, size_t& offset) {
 template <const auto& Hook, launch::SymbolName Name, class... Arguments>
 void Replay(launch::DriverFunction<Name, CUresult(Arguments...)> real, const void* arguments) {
   size_t offset = 0;
-  std::apply(Hook,
-             std::tuple{Done<real.kPerThread>(), TakeMember<Arguments>(arguments, offset)...});
+  std::apply(Hook, std::tuple{Done<decltype(real)>(), TakeMember<Arguments>(arguments, offset)...});
 }
 
-// Only hooks that pass the program's arguments on unchanged can be used here.
+// Only hooks that need not change the call can be used here.
 #define CUSHADOW_OBSERVE(name, hook)                                                  \
   cupti::Observer {                                                                   \
     CUPTI_DRIVER_TRACE_CBID_##name,                                                   \
@@ -50,23 +52,26 @@ void Replay(launch::DriverFunction<Name, CUresult(Arguments...)> real, const voi
   }
 
 constexpr std::array kObservers = {
-    CUSHADOW_OBSERVE(cuMemAlloc_v2, kAllocate<Memory::kDevice>),
+    CUSHADOW_OBSERVE(cuMemAlloc_v2, kAllocateDevice),
     CUSHADOW_OBSERVE(cuMemAllocPitch_v2, kAllocatePitched),
     CUSHADOW_OBSERVE(cuMemAllocManaged, kAllocate<Memory::kManaged>),
     CUSHADOW_OBSERVE(cuMemAllocHost_v2, kAllocate<Memory::kPinned>),
     CUSHADOW_OBSERVE(cuMemHostAlloc, kAllocate<Memory::kPinned>),
-    CUSHADOW_OBSERVE(cuMemHostRegister_v2, kAdopt<Memory::kPinned>),
+    CUSHADOW_OBSERVE(cuMemHostRegister_v2, kRegister),
     CUSHADOW_OBSERVE(cuMemAllocAsync, kAllocateInStream),
     CUSHADOW_OBSERVE(cuMemAllocAsync_ptsz, kAllocateInStream),
     CUSHADOW_OBSERVE(cuMemAllocFromPoolAsync, kAllocateInStream),
     CUSHADOW_OBSERVE(cuMemAllocFromPoolAsync_ptsz, kAllocateInStream),
-    CUSHADOW_OBSERVE(cuMemMap, kAdopt<Memory::kVirtual>),
-    CUSHADOW_OBSERVE(cuIpcOpenMemHandle_v2, kImport),
-    CUSHADOW_OBSERVE(cuMemFree_v2, kFree),
-    CUSHADOW_OBSERVE(cuMemFreeHost, kFree),
-    CUSHADOW_OBSERVE(cuMemHostUnregister, kFree),
-    CUSHADOW_OBSERVE(cuMemFreeAsync, kFree),
-    CUSHADOW_OBSERVE(cuMemFreeAsync_ptsz, kFree),
+    CUSHADOW_OBSERVE(cuMemMap, kMap),
+    CUSHADOW_OBSERVE(cuMemSetAccess, kSetAccess),
+    CUSHADOW_OBSERVE(cuCtxEnablePeerAccess, kSetPeerAccess<true>),
+    CUSHADOW_OBSERVE(cuMemPoolSetAccess, kSetPoolAccess),
+    CUSHADOW_OBSERVE(cuIpcOpenMemHandle_v2, kOpenShared),
+    CUSHADOW_OBSERVE(cuMemFree_v2, kForget),
+    CUSHADOW_OBSERVE(cuMemFreeHost, kForget),
+    CUSHADOW_OBSERVE(cuMemHostUnregister, kForget),
+    CUSHADOW_OBSERVE(cuMemFreeAsync, kForget),
+    CUSHADOW_OBSERVE(cuMemFreeAsync_ptsz, kForget),
     CUSHADOW_OBSERVE(cuMemUnmap, kUnmap),
     CUSHADOW_OBSERVE(cuModuleLoad, kLoadFile<false>),
     CUSHADOW_OBSERVE(cuModuleLoadData, kLoadModule),

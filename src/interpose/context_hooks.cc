@@ -1,5 +1,9 @@
 #include "interpose/context_hooks.h"
 
+#include <algorithm>
+
+#include "launch/streams.h"
+
 namespace cushadow::interpose {
 
 CUcontext ActivePrimaryContext(CUdevice device) {
@@ -14,12 +18,22 @@ CUcontext ActivePrimaryContext(CUdevice device) {
 }
 
 void BeforeContextEnds(CUcontext context) {
-  if (const auto known = launch::AllContexts().Find(context)) launch::TheMonitor().Settle(*known);
+  const std::shared_ptr<launch::Context> known = launch::AllContexts().Find(context);
+  if (!known) return;
+  launch::TheMonitor().Settle(*known);
+  ReleaseHeld();
 }
 
 void AfterContextEnded(CUcontext context, shadow::Epoch seen) {
   launch::TheMonitor().Drain();
+  launch::AllStreams().Forget(context);
+  const std::shared_ptr<launch::Context> gone = launch::AllContexts().Find(context);
   launch::AllContexts().Remove(context);
+  if (gone && std::ranges::count(launch::AllContexts().All(), gone->device(),
+                                 &launch::Context::device) == 0) {
+    shadow::Allocations().ChangeGrants(
+        [&](shadow::Grants& grants) { grants.EndPeerAccess(gone->device()); });
+  }
   shadow::Allocations().RemoveOwnedBy(context, seen,
                                       report::CaptureStack(report::NativeDepth::kDeep));
 }

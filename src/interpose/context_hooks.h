@@ -1,9 +1,10 @@
-// Initialisation, the making, switching and ending of contexts, and waits.
+// Initialisation, and the making, switching and ending of contexts.
 #pragma once
 
+#include "interpose/free_hooks.h"
 #include "interpose/hook.h"
 #include "interpose/lifetime.h"
-#include "interpose/memory_hooks.h"
+#include "interpose/runtime_hooks.h"
 #include "launch/context.h"
 
 namespace cushadow::interpose {
@@ -14,12 +15,16 @@ void BeforeContextEnds(CUcontext context);
 void AfterContextEnded(CUcontext context, shadow::Epoch seen);
 
 inline constexpr auto kInitialize = [](auto real, unsigned flags) {
+  if (launch::HasVirtualDevices()) launch::Guarded(HideOtherGpus);
   return IfSucceeded(real(flags), NoteCudaInUse);
 };
 
 // Learns the new context's device, which then owns what the thread allocates.
 inline constexpr auto kSwitchContext = [](auto real, auto... arguments) {
-  return IfSucceeded(real(arguments...), [] { launch::AllContexts().Current(); });
+  return IfSucceeded(real(arguments...), [] {
+    const std::shared_ptr<launch::Context> context = launch::AllContexts().Current();
+    if (context && !launch::HasVirtualDevices()) launch::SwitchDevice(context->device());
+  });
 };
 
 inline constexpr auto kDestroyContext = [](auto real, CUcontext context) {
@@ -29,7 +34,8 @@ inline constexpr auto kDestroyContext = [](auto real, CUcontext context) {
 };
 
 // A release ends the context only if it was the last reference.
-inline constexpr auto kEndPrimaryContext = [](auto real, CUdevice device) {
+inline constexpr auto kEndPrimaryContext = [](auto real, CUdevice given) {
+  const CUdevice device = launch::RealOrdinal(given);
   CUcontext context = ActivePrimaryContext(device);
   launch::Guarded([&] { BeforeContextEnds(context); });
   const shadow::Epoch seen = EpochNow();
@@ -37,13 +43,6 @@ inline constexpr auto kEndPrimaryContext = [](auto real, CUdevice device) {
     if (context != nullptr && ActivePrimaryContext(device) == nullptr)
       AfterContextEnded(context, seen);
   });
-};
-
-// For whatever lets the host see a kernel's results: it must not act on those of a bad one.
-inline constexpr auto kThenDrain = [](auto real, auto... arguments) {
-  const CUresult result = real(arguments...);
-  if (result != CUDA_ERROR_NOT_READY) launch::Guarded([] { launch::TheMonitor().Drain(); });
-  return result;
 };
 
 }  // namespace cushadow::interpose

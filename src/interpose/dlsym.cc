@@ -6,6 +6,7 @@
 
 #include "interpose/cupti_clients.h"
 #include "interpose/entry_points.h"
+#include "interpose/runtime_hooks.h"
 #include "launch/driver.h"
 
 namespace cushadow::interpose {
@@ -18,6 +19,10 @@ void* LookUpEntryPoint(void* handle, const char* name) {
   return found != nullptr && found == real ? entry.ours() : found;
 }
 
+void* LookUpInRuntime(void* handle, const char* name) {
+  return launch::RealDlsym(handle, name) != nullptr ? FindRuntimeHook(name) : nullptr;
+}
+
 }  // namespace
 
 // Returns the function that is to handle this call.
@@ -27,6 +32,7 @@ extern "C" [[gnu::used]] void* cushadow_choose_dlsym(void* handle, const char* n
       std::string_view(name).starts_with("cu")) {
     if (FindEntryPoint(name) != nullptr) return reinterpret_cast<void*>(&LookUpEntryPoint);
     if (BeginsUseOfCupti(name)) return reinterpret_cast<void*>(&LookUpInCupti);
+    if (FindRuntimeHook(name) != nullptr) return reinterpret_cast<void*>(&LookUpInRuntime);
   }
   return launch::RealDlsymAddress();
 }

@@ -8,12 +8,16 @@
 #include <algorithm>
 #include <array>
 
+#include "interpose/access_hooks.h"
 #include "interpose/context_hooks.h"
+#include "interpose/copy_hooks.h"
 #include "interpose/entry_points.h"
+#include "interpose/free_hooks.h"
 #include "interpose/graph_hooks.h"
 #include "interpose/launch_hooks.h"
 #include "interpose/memory_hooks.h"
 #include "interpose/module_hooks.h"
+#include "interpose/stream_hooks.h"
 
 namespace cushadow::interpose {
 namespace {

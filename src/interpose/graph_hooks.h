@@ -67,8 +67,32 @@ inline constexpr auto kSetGraphNode = [](auto real, CUgraphExec executable, CUgr
     return launch::AllGraphs().SetKernel(executable, node, CurrentForm(content->kernel), call);
   if (type == CU_GRAPH_NODE_TYPE_GRAPH)
     return launch::AllGraphs().SetChild(executable, node, content->graph.graph, call);
-  return call();
+  return IfSucceeded(call(), [&] {
+    launch::Graphs& graphs = launch::AllGraphs();
+    if (type == CU_GRAPH_NODE_TYPE_MEMCPY)
+      graphs.SetTransfer(executable, node, launch::TransferOf(content->memcpy.copyParams));
+    if (type == CU_GRAPH_NODE_TYPE_MEMSET)
+      graphs.SetTransfer(executable, node, launch::TransferOf(content->memset));
+    if (type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
+      graphs.SetEvent(executable, node, content->eventWait.event, false);
+    if (type == CU_GRAPH_NODE_TYPE_EVENT_RECORD)
+      graphs.SetEvent(executable, node, content->eventRecord.event, true);
+  });
 };
+
+inline constexpr auto kSetGraphTransfer = [](auto real, CUgraphExec executable, CUgraphNode node,
+                                             const auto* content, CUcontext context) {
+  return IfSucceeded(real(executable, node, content, context), [&] {
+    launch::AllGraphs().SetTransfer(executable, node, launch::TransferOf(*content));
+  });
+};
+
+template <bool Recorded>
+inline constexpr auto kSetGraphEvent =
+    [](auto real, CUgraphExec executable, CUgraphNode node, CUevent event) {
+      return IfSucceeded(real(executable, node, event),
+                         [&] { launch::AllGraphs().SetEvent(executable, node, event, Recorded); });
+    };
 
 inline constexpr auto kEnableGraphNode = [](auto real, CUgraphExec executable, CUgraphNode node,
                                             unsigned enabled) {

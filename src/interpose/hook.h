@@ -4,6 +4,10 @@
 
 #include <cuda.h>
 
+#include <tuple>
+#include <type_traits>
+
+#include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/guarded.h"
 
@@ -19,6 +23,46 @@ CUresult IfSucceeded(CUresult result, Body body) {
 template <class Real>
 CUstream ExplicitStream(Real /*real*/, CUstream stream) {
   return Real::kPerThread && stream == nullptr ? CU_STREAM_PER_THREAD : stream;
+}
+
+// The stream among a call's arguments, or the null stream.
+template <class... Arguments>
+CUstream StreamIn(Arguments... arguments) {
+  if constexpr ((std::is_same_v<Arguments, CUstream> || ...)) {
+    return std::get<CUstream>(std::tuple(arguments...));
+  } else {
+    return nullptr;
+  }
+}
+
+// Without its version.
+template <class Real>
+constexpr std::string_view CallName(Real /*real*/) {
+  return Real::kName.substr(0, Real::kName.find('_'));
+}
+
+template <class Pointer>
+uint64_t Address(Pointer pointer) {
+  if constexpr (std::is_pointer_v<Pointer>) {
+    return reinterpret_cast<uint64_t>(pointer);
+  } else {
+    return pointer;
+  }
+}
+
+// For a structure with a `location`, which may name a virtual device.
+template <class Located>
+Located OnRealDevice(Located located) {
+  if (located.location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+    located.location.id = launch::RealOrdinal(located.location.id);
+  return located;
+}
+
+inline bool Reads(const CUmemAccessDesc& access) {
+  return access.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+}
+inline bool Writes(const CUmemAccessDesc& access) {
+  return access.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 }
 
 }  // namespace cushadow::interpose

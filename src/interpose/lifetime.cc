@@ -7,9 +7,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/options.h"
+#include "frameworks/python_imports.h"
 #include "frameworks/torch_allocator.h"
 #include "frameworks/torch_autograd.h"
 #include "interpose/bypass.h"
+#include "interpose/runtime_hooks.h"
+#include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/guarded.h"
 #include "launch/monitor.h"
@@ -27,8 +30,12 @@ constinit std::atomic<bool> exiting{false};
 // Registered after the driver's own exit handlers, so it runs while the driver still works.
 void SettleAtExit() {
   exiting = true;
-  if (Monitor* monitor = Monitor::Running())
-    launch::Guarded([&] { monitor->SettleAll(Monitor::kExitLimit); });
+  Monitor* monitor = Monitor::Running();
+  if (monitor == nullptr) return;
+  launch::Guarded([&] {
+    monitor->SettleAll(Monitor::kExitLimit);
+    WarnIfVirtualDevicesUnused();
+  });
 }
 
 // Registered before main, so it runs after all of the program's handlers and destructors.
@@ -66,6 +73,8 @@ void CatchTermination() {
 [[gnu::constructor]] void Load() {
   ProcessOptions();  // Bad options are refused before the program starts.
   on_exit(FinishAtExit, nullptr);
+  if (launch::HasVirtualDevices()) LoadVirtualDevices();
+  frameworks::WatchPythonImports();
 }
 
 [[noreturn]] void Leave(int status) {

@@ -8,16 +8,58 @@
 #include "launch/monitor.h"
 
 namespace cushadow::launch {
+namespace {
+
+// Tells from a launch's allocations whether all of them belong on one other device.
+class GuardCheck {
+ public:
+  explicit GuardCheck(int device) : device_(device) {}
+
+  void Note(const shadow::Record* record) {
+    if (record == nullptr || record->memory == report::Memory::kVariable) return;
+    excused_ |= !record->IsTiedToDevice() || record->device == device_ ||
+                other_.value_or(record->device) != record->device;
+    other_ = record->device;
+  }
+
+  bool lacking() const { return other_ && !excused_; }
+
+ private:
+  const int device_;
+  std::optional<int> other_;
+  bool excused_ = false;
+};
+
+}  // namespace
 
 absl::StatusOr<sass::Variant> Binding::Fill(const LaunchRequest& request, Find find) {
   const sass::TwinLayout& layout = twin_->layout();
   CUSHADOW_RETURN_IF_ERROR(parameters_.emplace(layout).Take(request.arguments, request.extra));
   shadow::AllocationMap::View map(shadow::Allocations());
   epoch_ = map.epoch();
-  const auto in_map = [&](uint64_t pointer) { return find(map, pointer); };
-  const Filled filled = FillBounds(
-      {layout, twin_->variable_roots(), twin_->Shared(request.shared_bytes).end(), map, in_map},
-      parameters_->bytes(), header_);
+  const abi::Denials denials = shadow::DenialsFor(request.device);
+  header_.denials = uint32_t{denials} << (abi::kDenialsShift - 32);
+  const bool several_devices = map.HasDevicesBesides(request.device);
+  GuardCheck guard(request.device);
+  lacks_guard_ = false;
+  const auto reachable = [&](uint64_t pointer) -> std::optional<shadow::Range> {
+    const std::optional<shadow::Range> range = find(map, pointer);
+    if (!range || range->begin == range->end) return range;
+    const shadow::Record* owner = several_devices ? map.Owner(range->begin) : nullptr;
+    guard.Note(owner);
+    if ((range->denials & denials & abi::kNoReading) != 0 ||
+        (lacks_guard_ && owner != nullptr && owner->IsTiedToDevice()))
+      return shadow::Range{pointer, pointer};
+    // Only the search of the map tells reads from writes.
+    return (range->denials & denials) != 0 ? std::nullopt : range;
+  };
+  const BoundsRequest bounds{
+      layout,   twin_->variable_roots(), twin_->Shared(request.shared_bytes).end(), denials, map,
+      reachable};
+  Filled filled = FillBounds(bounds, parameters_->bytes(), header_);
+  lacks_guard_ = guard.lacking();
+  if (lacks_guard_) filled = FillBounds(bounds, parameters_->bytes(), header_);
+  operands_ = std::move(filled.operands);
   if (filled.searches && Twin::DeviceHeapInUse()) {
     return absl::UnimplementedError("it may use memory from malloc in a kernel");
   }
@@ -41,10 +83,14 @@ absl::Status Binding::Bind(Kernel& kernel, const std::shared_ptr<Context>& conte
   return Fill(request, find).status();
 }
 
-LaunchRecord Binding::Record(const LaunchRequest& request, report::StackId launched_at) const {
+LaunchRecord Binding::Record(const LaunchRequest& request, report::StackId launched_at,
+                             report::StackId switched_at) const {
   return {.twin = twin_,
           .launched_at = launched_at,
           .forward_at = request.forward_at,
+          .switched_at = switched_at,
+          .device = request.device,
+          .lacks_guard = lacks_guard_,
           .epoch = epoch_,
           .shared = twin_->Shared(request.shared_bytes)};
 }

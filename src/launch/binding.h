@@ -10,6 +10,7 @@
 #include "launch/kernels.h"
 #include "launch/launcher.h"
 #include "launch/parameters.h"
+#include "launch/reuse.h"
 
 namespace cushadow::launch {
 
@@ -26,8 +27,11 @@ class Binding {
 
   const std::shared_ptr<Twin>& twin() const { return twin_; }
 
+  const Operands& operands() const { return operands_; }
+
   // Unless the twin has no function, these complete the arguments, in this order.
-  LaunchRecord Record(const LaunchRequest& request, report::StackId launched_at) const;
+  LaunchRecord Record(const LaunchRequest& request, report::StackId launched_at,
+                      report::StackId switched_at) const;
   std::span<const std::byte> RecordedBytes() {
     return parameters_->bytes().first(twin_->layout().slots_offset);
   }
@@ -39,6 +43,8 @@ class Binding {
   std::shared_ptr<Twin> twin_;
   std::optional<Parameters> parameters_;
   shadow::Epoch epoch_ = 0;
+  Operands operands_;
+  bool lacks_guard_ = false;
   abi::LaunchHeader header_{};
 };
 

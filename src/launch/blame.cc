@@ -98,7 +98,7 @@ Suspects SuspectsOfTile(const abi::Post& post, const LaunchRecord& launch) {
 report::Finding Blame(const abi::Post& post, int device,
                       const std::optional<LaunchRecord>& launch) {
   report::Finding finding{.kernel = "(launched too long ago to be known)",
-                          .access = AccessOf(post, device)};
+                          .access = AccessOf(post, launch ? launch->device : device)};
   Suspects suspects;
   if (launch) {
     const sass::TwinLayout& layout = launch->twin->layout();
@@ -133,7 +133,13 @@ report::Finding Blame(const abi::Post& post, int device,
        .roots = suspects.values,
        .departed = launch ? std::span(launch->departed) : std::span<const report::Allocation>(),
        .certain = suspects.certain,
-       .epoch = launch ? launch->epoch : map.epoch()});
+       .epoch = launch ? launch->epoch : map.epoch(),
+       .bytes = finding.access.bytes,
+       .writes = (post.descriptor & abi::kWrites) != 0,
+       .device = finding.access.device,
+       .lacks_guard = launch && launch->lacks_guard});
+  if (verdict.kind == report::Kind::kWrongDevice)
+    finding.mismatch = {verdict.cause, launch ? launch->switched_at : report::StackId::kNone};
   finding.kind = verdict.kind;
   finding.allocation = verdict.allocation;
   finding.neighbour = verdict.neighbour;

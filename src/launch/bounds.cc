@@ -78,6 +78,7 @@ class Filler {
       }
     }
     if (layout_.mirror_offset) FillMirror(*layout_.mirror_offset);
+    filled.operands = std::move(operands_);
     return filled;
   }
 
@@ -124,6 +125,11 @@ class Filler {
     return *roots_[root];
   }
 
+  void AddOperand(uint64_t pointer, Range range) {
+    if (range.begin != range.end && std::ranges::count(operands_, pointer, &Operand::pointer) == 0)
+      operands_.push_back({pointer, range.begin});
+  }
+
   ClassRanges Resolve(const sass::TwinLayout::Class& each) {
     const sass::Lineage& lineage = each.lineage;
     ClassRanges found;
@@ -139,12 +145,17 @@ class Filler {
                     std::ranges::all_of(lineage.paths, [&](const auto& path) {
                       return std::ranges::any_of(path, anchors);
                     });
+    if (found.certain && found.count == 1) {
+      const sass::RootId root = *std::ranges::find_if(lineage.added, live);
+      AddOperand(Value(root), *RangeOf(root));
+    }
     // A base that points at nothing may be shifted out of a tensor on purpose. A guess at which
     // only saves trips through the slow path.
     for (const sass::RootId root : lineage.added) {
       if (found.certain || found.count == each.range_count) break;
       if (live(root) || !CouldBePointer(Value(root))) continue;
-      if (const std::optional<Range> near = request_.map.Nearest(Value(root)))
+      if (const std::optional<Range> near = request_.map.Nearest(Value(root));
+          near && (near->denials & request_.denials) == 0)
         found.Add(*near, each.range_count);
     }
     return found;
@@ -159,6 +170,7 @@ class Filler {
       const std::optional<Range> range = Find(map.base);
       const bool fits = range && map.base < range->end && map.Extent() <= range->end - map.base;
       parameters_[table + at / sizeof map] = std::byte{fits};
+      if (fits) AddOperand(map.base, *range);
     }
   }
 
@@ -172,6 +184,7 @@ class Filler {
   const BoundsRequest& request_;
   const sass::TwinLayout& layout_;
   std::span<std::byte> parameters_;
+  Operands operands_;
   absl::InlinedVector<std::optional<std::optional<Range>>, 64>
       roots_;  // Looked up when first needed.
 };

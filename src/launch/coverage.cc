@@ -17,6 +17,11 @@ void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason,
   }
 }
 
+void Coverage::NoteFallback(const std::string& reason) {
+  const std::lock_guard lock(mutex_);
+  fallbacks_.insert(reason);
+}
+
 void Coverage::NoteShrunk(const std::string& kernel, bool noticed) {
   const std::lock_guard lock(mutex_);
   shrunk_[kernel] |= noticed;
@@ -31,8 +36,11 @@ bool Coverage::Noticed(const std::string& kernel) {
 report::Summary Coverage::Summarize() {
   const std::lock_guard lock(mutex_);
   const uint64_t checked = checked_;
-  report::Summary summary{
-      .launches = checked, .checked_launches = checked, .incomplete = incomplete_};
+  report::Summary summary{.launches = checked,
+                          .checked_launches = checked,
+                          .fallbacks = {fallbacks_.begin(), fallbacks_.end()},
+                          .block_bounds_launches = block_bounds_,
+                          .incomplete = incomplete_};
   if (cupti_counting_) summary.cupti_launches = seen_by_cupti_;
   for (const auto& [kernel, reasons] : unchecked_) {
     for (const auto& [reason, launches] : reasons) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -26,6 +27,10 @@ class Coverage {
   void SetCuptiCounting(bool counting) { cupti_counting_ = counting; }
   void CountSeenByCupti() { seen_by_cupti_.fetch_add(1, std::memory_order_relaxed); }
 
+  // Returns whether these are the first.
+  bool CountBlockBounds(int launches) { return block_bounds_.fetch_add(launches) == 0; }
+  void NoteFallback(const std::string& reason);
+
   // With the option debug-shrink.
   void NoteShrunk(const std::string& kernel, bool noticed);
   bool Noticed(const std::string& kernel);
@@ -40,7 +45,9 @@ class Coverage {
   std::atomic<uint64_t> seen_by_cupti_{0};
   std::atomic<bool> cupti_counting_{false};
   std::atomic<bool> incomplete_{false};
+  std::atomic<uint64_t> block_bounds_{0};
   std::mutex mutex_;
+  std::set<std::string> fallbacks_;
   std::map<std::string, bool> shrunk_;
   // By kernel, then by reason.
   absl::flat_hash_map<std::string, absl::flat_hash_map<std::string, uint64_t>> unchecked_;

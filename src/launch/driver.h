@@ -49,6 +49,7 @@ struct DriverFunction<Name, CUresult(Arguments...)> {
   static constexpr std::string_view kName = Name.text.data();
   // In these variants, the null stream is the calling thread's own.
   static constexpr bool kPerThread = kName.ends_with("_ptsz") || kName.ends_with("_ptds");
+  static constexpr bool kDone = false;  // A stand-in for a call that was made already says true.
 
   static void* Address(bool load) {
     static constinit std::atomic<void*> cached{nullptr};

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "launch/binding.h"
+#include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/monitor.h"
 
@@ -46,7 +47,8 @@ absl::Status GraphKernel::Prepare() {
   std::optional<Pinned> captured = AllCaptures().Find(kernel_.get(), bytes_);
   pinned_ = captured ? *std::move(captured)
                      : Pinned{PinPointers(bytes_, twin->variable_roots()),
-                              report::CaptureStack(report::NativeDepth::kDeep)};
+                              report::CaptureStack(report::NativeDepth::kDeep),
+                              report::StackId::kNone, DeviceOf(context_.get()), LastSwitch()};
   reads_constants_ = twin->has_constants();
   needs_twin_ = true;
   return absl::OkStatus();
@@ -68,11 +70,12 @@ absl::Status GraphKernel::Install(Apply apply) {
                                      : std::optional(reaches[pin - pinned_.pins.begin()]);
   };
   const LaunchRequest request{Function(),           nullptr, launch_.sharedMemBytes,
-                              launch_.kernelParams, nullptr, pinned_.forward_at};
+                              launch_.kernelParams, nullptr, pinned_.forward_at,
+                              pinned_.device};
   Binding binding;
   CUSHADOW_RETURN_IF_ERROR(binding.Bind(*kernel_, context_, request, find));
   kernel_->CopyAttributes(*binding.twin(), Function());
-  LaunchRecord record = binding.Record(request, pinned_.recorded_at);
+  LaunchRecord record = binding.Record(request, pinned_.recorded_at, pinned_.switched_at);
   record.departed = std::move(departed);
   History& history = TheMonitor().history();
   std::optional<uint64_t> id = history.Keep(std::move(record), binding.RecordedBytes());
@@ -86,6 +89,7 @@ absl::Status GraphKernel::Install(Apply apply) {
     std::swap(record_, id);
     twin_ = binding.twin();
     reaches_ = std::move(reaches);
+    operands_ = binding.operands();
   }
   if (id) history.Release(*id);
   return DriverStatus(result, "put its twin in a graph");

@@ -13,6 +13,7 @@
 #include "launch/kernels.h"
 #include "launch/parameters.h"
 #include "launch/pins.h"
+#include "launch/reuse.h"
 
 namespace cushadow::launch {
 
@@ -30,6 +31,10 @@ class GraphKernel {
 
   CUgraphNode node() const { return node_; }
   const std::string& name() const { return kernel_->name(); }
+
+  const Pinned& pinned() const { return pinned_; }
+  const Operands& operands() const { return operands_; }
+  std::shared_ptr<const std::string> shared_name() const { return {kernel_, &kernel_->name()}; }
 
   // Why it is not checked, if it is not.
   const absl::Status& status() const { return status_; }
@@ -67,6 +72,7 @@ class GraphKernel {
   bool reads_constants_ = false;
   Pinned pinned_;
   std::vector<shadow::Range> reaches_;  // For each pin.
+  Operands operands_;
   std::shared_ptr<Twin> twin_;
   std::optional<uint64_t> record_;
   absl::Status status_;

@@ -1,5 +1,5 @@
-// Checks the kernels of CUDA graphs. The program's graphs keep its own kernels and arguments: twins
-// stand in only while the driver copies a graph into an executable one.
+// Checks the kernels and copies of CUDA graphs. The program's graphs keep its own kernels and
+// arguments: twins stand in only while the driver copies a graph into an executable one.
 #pragma once
 
 #include <cuda.h>
@@ -10,16 +10,14 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
-#include "launch/graph_kernel.h"
+#include "launch/executable.h"
 
 namespace cushadow::launch {
-
-inline constexpr std::string_view kUnknownKernels = "(a graph's kernels)";
 
 // Each function makes the driver call that it is given, for the program. Thread-safe.
 class Graphs {
  public:
-  using Call = absl::FunctionRef<CUresult()>;
+  using Call = Executable::Call;
 
   CUresult Instantiate(CUgraphExec* executable, CUgraph graph, Call call);
   CUresult Update(CUgraphExec executable, CUgraph graph, Call call);
@@ -29,6 +27,8 @@ class Graphs {
   CUresult Launch(CUgraphExec executable, CUstream stream, Call call);
 
   void SetEnabled(CUgraphExec executable, CUgraphNode node, bool enabled);
+  void SetTransfer(CUgraphExec executable, CUgraphNode node, const Transfer& transfer);
+  void SetEvent(CUgraphExec executable, CUgraphNode node, CUevent event, bool recorded);
   void ForgetExecutable(CUgraphExec executable);
   void ForgetNode(CUgraphNode node);
 
@@ -37,9 +37,8 @@ class Graphs {
   bool AdoptGraph(CUgraph graph);
 
  private:
-  class Executable;
-
   std::shared_ptr<Executable> Find(CUgraphExec executable);
+  void Change(CUgraphExec executable, absl::FunctionRef<void(Executable&)> change);
 
   std::mutex mutex_;
   absl::flat_hash_map<CUgraphExec, std::shared_ptr<Executable>> executables_;

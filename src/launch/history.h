@@ -22,6 +22,9 @@ struct LaunchRecord {
   std::shared_ptr<const Twin> twin;
   report::StackId launched_at = report::StackId::kNone;
   report::StackId forward_at = report::StackId::kNone;
+  report::StackId switched_at = report::StackId::kNone;
+  int device = 0;
+  bool lacks_guard = false;
   shadow::Epoch epoch = 0;
   report::SharedMemory shared;
   std::vector<report::Allocation> departed;  // What a graph's kernel points at, but is gone.

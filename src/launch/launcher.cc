@@ -3,21 +3,15 @@
 #include "base/options.h"
 #include "base/status.h"
 #include "launch/binding.h"
+#include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/guarded.h"
 #include "launch/pins.h"
+#include "launch/streams.h"
 #include "launch/suspects.h"
 
 namespace cushadow::launch {
 namespace {
-
-std::shared_ptr<Context> ContextOf(CUstream stream) {
-  CUcontext handle = nullptr;
-  if (stream != nullptr && CUSHADOW_DRIVER(cuStreamGetCtx)(stream, &handle) == CUDA_SUCCESS) {
-    return AllContexts().Get(handle);
-  }
-  return AllContexts().Current();
-}
 
 // Notes what a captured launch points at. Its twin is chosen when the graph is instantiated.
 absl::Status NoteCaptured(const LaunchRequest& request) {
@@ -31,14 +25,31 @@ absl::Status NoteCaptured(const LaunchRequest& request) {
   CUSHADOW_RETURN_IF_ERROR(parameters.Take(request.arguments, request.extra));
   AllCaptures().Add(kernel.get(), parameters.original(),
                     {PinPointers(parameters.original(), twin->variable_roots()),
-                     report::CaptureStack(report::NativeDepth::kDeep), request.forward_at});
+                     report::CaptureStack(report::NativeDepth::kDeep), request.forward_at,
+                     DeviceOf(context.get()), LastSwitch()});
   return absl::OkStatus();
 }
 
+void NoteUses(const Binding& binding, const LaunchRequest& request, const Context& context,
+              report::StackId launched_at) {
+  const Survey survey = SurveyOperands(binding.operands(), request.stream, request.device);
+  if (survey.divided) NoteBlockBounds(*survey.divided);
+  const auto stream = AllStreams().Get(request.stream, &context);
+  if (!stream) return;
+  if (survey.abroad.empty()) return shadow::Order().Queue(*stream);
+  shadow::Order().Queue(*stream, survey.abroad,
+                        {.kernel = {binding.twin(), &binding.twin()->name()},
+                         .queued_at = launched_at,
+                         .forward_at = request.forward_at,
+                         .stream = reinterpret_cast<uint64_t>(request.stream),
+                         .device = request.device});
+}
+
 // Returns whether it launched a twin. If not, the kernel needs none.
-absl::StatusOr<bool> LaunchTwin(Kernel& kernel, const LaunchRequest& request, Submit submit) {
+absl::StatusOr<bool> LaunchTwin(Kernel& kernel, LaunchRequest request, Submit submit) {
   const std::shared_ptr<Context> context = ContextOf(request.stream);
   if (!context) return absl::FailedPreconditionError("its context is unknown");
+  request.device = DeviceOf(context.get());
   if (ProcessOptions().debug_shrink != 0) {  // The slow path is slow, and once is enough.
     TheMonitor().Settle(*context);
     if (TheMonitor().coverage().Noticed(kernel.name()))
@@ -51,9 +62,10 @@ absl::StatusOr<bool> LaunchTwin(Kernel& kernel, const LaunchRequest& request, Su
   Twin& twin = *binding.twin();
   if (twin.function() == nullptr) return false;
   CUSHADOW_RETURN_IF_ERROR(kernel.Refresh(twin, request.function, request.stream));
-  const uint64_t id = TheMonitor().history().Add(
-      binding.Record(request, report::CaptureStack(report::NativeDepth::kDeep)),
-      binding.RecordedBytes());
+  const report::StackId launched_at = report::CaptureStack(report::NativeDepth::kDeep);
+  const uint64_t id = TheMonitor().history().Add(binding.Record(request, launched_at, LastSwitch()),
+                                                 binding.RecordedBytes());
+  NoteUses(binding, request, *context, launched_at);
   // Counted first: the monitor may end the process before the driver has returned.
   Coverage& coverage = TheMonitor().coverage();
   coverage.CountChecked(1);
@@ -93,6 +105,7 @@ CUresult Launch(const LaunchRequest& request, Submit submit) {
   // If the twin was refused for a fault of the program's, this gives the program its own error.
   const CUresult result = original();
   if (result != CUDA_SUCCESS) return result;
+  Guarded([&] { AllStreams().Wait(request.stream, {}); });  // It orders other work all the same.
   Coverage& coverage = TheMonitor().coverage();
   if (launched.ok()) {
     coverage.CountChecked(1);

@@ -15,6 +15,7 @@ struct LaunchRequest {
   void** arguments = nullptr;
   void** extra = nullptr;
   report::StackId forward_at = report::StackId::kNone;
+  int device = 0;  // Set once the context is known.
 };
 
 // Calls the driver with everything else as the program gave it.

@@ -5,6 +5,7 @@
 
 #include "base/per_process.h"
 #include "base/status.h"
+#include "launch/devices.h"
 #include "launch/driver.h"
 #include "sass/bytes.h"
 #include "sass/call_graph.h"
@@ -166,12 +167,19 @@ void TrackVariable(Module* module, uint64_t address, uint64_t bytes) {
   if (known && address + bytes <= known->end) return;
   const std::shared_ptr<Context> context = AllContexts().Current();
   if (module != nullptr) module->NoteVariablesInMap();
-  map.AddBlock({{.begin = address,
-                 .bytes = bytes,
-                 .memory = report::Memory::kVariable,
-                 .device = context ? context->device() : 0},
-                0,
-                module});
+  shadow::Record block{{.begin = address,
+                        .bytes = bytes,
+                        .memory = report::Memory::kVariable,
+                        .device = context ? context->device() : 0},
+                       0,
+                       module};
+  block.undivided = true;
+  // Virtual devices share their variables.
+  unsigned managed = 1;
+  CUSHADOW_DRIVER(cuPointerGetAttribute)(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address);
+  if ((managed & 1) == 0 && !HasVirtualDevices())
+    block.rights = shadow::Rights::OfDeviceMemory(block.device);
+  map.AddBlock(block);
 }
 
 }  // namespace cushadow::launch

@@ -101,6 +101,17 @@ void Monitor::Handle(const abi::Post& post, int device) {
   has_findings_ = true;
   report::Finding finding = Blame(post, device, launch);
   finding.captured_at = captured_at;
+  ReportLocked(finding);
+}
+
+void Monitor::Report(const report::Finding& finding) {
+  const std::lock_guard lock(drain_mutex_);
+  DrainLocked(false);
+  ReportLocked(finding);
+}
+
+void Monitor::ReportLocked(const report::Finding& finding) {
+  has_findings_ = true;
   reporter_.Report(finding);
   if (ProcessOptions().keep_going) return;
   reporter_.Close(coverage_.Summarize());

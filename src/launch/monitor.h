@@ -31,6 +31,9 @@ class Monitor {
   // no thread returns from here meanwhile: none may go on to save what the kernel left.
   void Drain();
 
+  // For a finding that was made on the host. It comes after those that have been posted.
+  void Report(const report::Finding& finding);
+
   // Waits for the twins that are still running, in one context or in all, and drains.
   void Settle(Context& context);
   void SettleAll(std::chrono::milliseconds limit);
@@ -47,6 +50,7 @@ class Monitor {
  private:
   void Watch();
   void DrainLocked(bool last);
+  void ReportLocked(const report::Finding& finding);
   void Handle(const abi::Post& post, int device);
 
   Coverage coverage_;

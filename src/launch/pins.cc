@@ -25,7 +25,8 @@ shadow::Range Pin::Reach(shadow::AllocationMap::View& map) const {
   if (!now) return gone;
   // Programs that allocate from the driver replay a graph when new buffers have the old addresses.
   if (!target.tensor && !target.pool) return map.Find(pointer).value_or(gone);
-  return now->born <= target.born ? shadow::Range{target.begin, target.end()} : gone;
+  return now->born <= target.born ? shadow::Range{target.begin, target.end(), map.DenialsOf(*now)}
+                                  : gone;
 }
 
 std::vector<Pin> PinPointers(std::span<const std::byte> parameters,

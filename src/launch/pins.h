@@ -27,14 +27,17 @@ struct Pinned {
   std::vector<Pin> pins;
   report::StackId recorded_at = report::StackId::kNone;
   report::StackId forward_at = report::StackId::kNone;
+  int device = 0;
+  report::StackId switched_at = report::StackId::kNone;
 };
 
 // Pins each word of `parameters`, and each of `variables`, that is in a live allocation.
 std::vector<Pin> PinPointers(std::span<const std::byte> parameters,
                              std::span<const uint64_t> variables);
 
-// Remembers captured launches until their graph is instantiated, when their temporaries have been
-// freed already. They are known by content, which survives cloning and nesting. Thread-safe.
+// Remembers captured launches and copies until their graph is instantiated, when their temporaries
+// have been freed already. They are known by content, which survives cloning and nesting.
+// Thread-safe.
 class Captures {
  public:
   void Began();

@@ -18,23 +18,35 @@ enum class Kind {
   kWildPointer,
   kHostPointer,
   kMisaligned,
-  kSharedOutOfBounds
+  kSharedOutOfBounds,
+  kWrongDevice,
+  kInvalidCopy,
+  kInvalidFree,
+  kStreamRace
 };
-enum class Operation : uint8_t { kRead, kWrite, kAtomic };
-enum class Memory : uint8_t { kDevice, kPinned, kManaged, kPooled, kVirtual, kImported, kVariable };
+enum class Operation : uint8_t { kRead, kWrite, kAtomic, kFree };
+enum class Memory : uint8_t {
+  kDevice,
+  kPinned,
+  kManaged,
+  kPooled,
+  kVirtual,
+  kImported,
+  kVariable,
+  kPageable
+};
 
 constexpr std::string_view Name(Kind kind) {
-  return std::array{
-      "out-of-bounds", "use-after-free", "wild-pointer",
-      "host-pointer",  "misaligned",     "shared-out-of-bounds"}[static_cast<int>(kind)];
+  return std::array{"out-of-bounds", "use-after-free",       "wild-pointer", "host-pointer",
+                    "misaligned",    "shared-out-of-bounds", "wrong-device", "invalid-copy",
+                    "invalid-free",  "stream-race"}[static_cast<int>(kind)];
 }
 constexpr std::string_view Name(Operation operation) {
-  return std::array{"read", "write", "atomic"}[static_cast<int>(operation)];
+  return std::array{"read", "write", "atomic", "free"}[static_cast<int>(operation)];
 }
 constexpr std::string_view Name(Memory memory) {
-  return std::array{
-      "device", "pinned", "managed", "pooled", "virtual", "imported", "variable"}[static_cast<int>(
-      memory)];
+  return std::array{"device",  "pinned",   "managed",  "pooled",
+                    "virtual", "imported", "variable", "pageable"}[static_cast<int>(memory)];
 }
 
 struct Access {
@@ -76,10 +88,31 @@ struct SharedMemory {
   uint32_t end() const { return begin + static_bytes + dynamic_bytes; }
 };
 
+// Why a device may not make an access to live memory.
+struct DeviceMismatch {
+  enum class Cause : uint8_t { kUnmapped, kReadOnly, kNoGuard };
+
+  Cause cause = Cause::kUnmapped;
+  StackId switched_at = StackId::kNone;  // Where the thread last changed its device.
+};
+
+constexpr std::string_view Name(DeviceMismatch::Cause cause) {
+  return std::array{"unmapped", "read-only", "no-guard"}[static_cast<int>(cause)];
+}
+
+// Memory was handed out again too early.
+struct Race {
+  uint64_t stream = 0;  // Of the unordered use.
+  StackId reissued_at = StackId::kNone;
+};
+
 struct Finding {
   Kind kind = Kind::kOutOfBounds;
   std::string kernel;
-  Access access;
+  std::string call;  // Without a kernel: the function that copies, sets or frees.
+  Access access;     // Of a race, only the device is known.
+  std::optional<DeviceMismatch> mismatch;
+  std::optional<Race> race;
   std::optional<Argument> argument;
   std::optional<Allocation> allocation;  // The one that the access was meant for.
   std::optional<Allocation> neighbour;   // Another one, which holds the address.
@@ -101,6 +134,8 @@ struct Summary {
   uint64_t checked_launches = 0;
   std::optional<uint64_t> cupti_launches;
   std::vector<UncheckedKernel> unchecked;
+  std::vector<std::string> fallbacks;  // Why some bounds are only those of the driver's blocks.
+  uint64_t block_bounds_launches = 0;
   std::vector<std::string> noticed, unnoticed;  // Kernels, with the option debug-shrink.
   bool incomplete = false;  // Some of what the process did is not accounted for.
 };

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
-#include "report/text.h"
+#include "report/message.h"
 
 namespace cushadow::report {
 namespace {
@@ -33,14 +33,17 @@ Json ToJson(const Allocation& allocation) {
   return json;
 }
 
-Json ToJson(const Access& access, const std::optional<Argument>& argument) {
+Json AccessJson(const Finding& finding) {
+  const Access& access = finding.access;
+  const std::optional<Argument>& argument = finding.argument;
   Json json = {{"type", Name(access.operation)},
                {"address", Hex(access.address)},
                {"size", access.bytes},
-               {"device", access.device},
-               {"block", access.block},
+               {"device", access.device}};
+  if (finding.kernel.empty()) return json;
+  json.update({{"block", access.block},
                {"thread", access.thread},
-               {"instruction", Hex(access.instruction_offset)}};
+               {"instruction", Hex(access.instruction_offset)}});
   if (!access.source.function.empty()) json["function"] = access.source.function;
   if (access.source.line != 0)
     json.update({{"file", access.source.file}, {"line", access.source.line}});
@@ -58,11 +61,21 @@ std::string Line(std::string_view type, int pid, const Json& fields) {
 }  // namespace
 
 std::string FindingJson(const Finding& finding, int pid) {
-  Json json = {{"kind", Name(finding.kind)},
-               {"message", Message(finding)},
-               {"kernel", finding.kernel},
-               {"access", ToJson(finding.access, finding.argument)},
-               {"stack", ToJson(finding.launched_at)}};
+  Json json = {{"kind", Name(finding.kind)}, {"message", Message(finding)}};
+  if (!finding.kernel.empty()) json["kernel"] = finding.kernel;
+  if (!finding.call.empty()) json["call"] = finding.call;
+  if (!finding.race) json["access"] = AccessJson(finding);
+  json["stack"] = ToJson(finding.launched_at);
+  if (const std::optional<DeviceMismatch>& mismatch = finding.mismatch) {
+    json.update({{"cause", Name(mismatch->cause)}, {"advice", Advice(finding)}});
+    if (mismatch->switched_at != StackId::kNone)
+      json["switch_stack"] = ToJson(mismatch->switched_at);
+  }
+  if (const std::optional<Race>& race = finding.race) {
+    json.update({{"stream", Hex(race->stream)},
+                 {"advice", Advice(finding)},
+                 {"reissue_stack", ToJson(race->reissued_at)}});
+  }
   if (finding.captured_at != StackId::kNone) json["capture_stack"] = ToJson(finding.captured_at);
   if (finding.forward_at != StackId::kNone) json["forward_stack"] = ToJson(finding.forward_at);
   if (finding.allocation) json["allocation"] = ToJson(*finding.allocation);
@@ -85,6 +98,8 @@ std::string SummaryJson(const Summary& summary, int pid) {
                {"launches", summary.launches},
                {"checked_launches", summary.checked_launches},
                {"unchecked", unchecked},
+               {"fallbacks", summary.fallbacks},
+               {"block_bounds_launches", summary.block_bounds_launches},
                {"incomplete", summary.incomplete}};
   if (summary.cupti_launches) json["cupti_launches"] = *summary.cupti_launches;
   if (!summary.noticed.empty() || !summary.unnoticed.empty())

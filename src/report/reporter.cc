@@ -29,10 +29,11 @@ void Reporter::Open() {
 
 void Reporter::Report(const Finding& finding) {
   const std::lock_guard lock(mutex_);
-  const bool fresh = reported_
-                         .emplace(finding.kind, finding.access.operation, finding.kernel,
-                                  finding.launched_at, finding.captured_at, finding.forward_at)
-                         .second;
+  const bool fresh =
+      reported_
+          .emplace(finding.kind, finding.access.operation, finding.kernel + finding.call,
+                   finding.launched_at, finding.captured_at, finding.forward_at)
+          .second;
   if (!fresh) return;
   // In this order, whatever was printed is also on record if the process is killed.
   SignRoll(RollEvent::kFinding);

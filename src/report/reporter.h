@@ -15,7 +15,7 @@ class Reporter {
   // Announces that this process uses CUDA, and so owes a summary.
   static void Open();
 
-  // Does nothing if the same kernel was already reported for this kind and launch stack.
+  // Does nothing if the same kernel or call was already reported for this kind and launch stack.
   void Report(const Finding& finding);
 
   // Fills in the number of findings. Only the first call has any effect.

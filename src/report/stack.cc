@@ -64,6 +64,8 @@ struct Capture {
   std::array<PythonPosition, kMaxPythonFrames> python;
 };
 
+bool IsOurs(std::string_view module) { return BaseName(module).starts_with("libcushadow"); }
+
 bool IsInterpreter(std::string_view module) {
   const std::string_view name = BaseName(module);
   return name.starts_with("python") || name.starts_with("libpython");
@@ -115,12 +117,23 @@ Stack ResolveStack(StackId id) {
         stack.push_back(next->first);
         entry = next->second;
       }
-    } else if (!IsInterpreter(frame.module) && !BaseName(frame.module).starts_with("libcushadow")) {
+    } else if (!IsInterpreter(frame.module) && !IsOurs(frame.module)) {
       stack.push_back(std::move(frame));
     }
   }
   for (; next != python.end(); ++next) stack.push_back(next->first);
   return stack;
+}
+
+std::string InnermostModule(StackId id) {
+  auto& table = PerProcess<Table>();
+  std::unique_lock lock(table.mutex);
+  const NativeStackId native = table.records.at(static_cast<size_t>(id)).first;
+  lock.unlock();
+  for (void* address : ReturnAddresses(native)) {
+    if (Frame frame = LocateReturnAddress(address); !IsOurs(frame.module)) return frame.module;
+  }
+  return "";
 }
 
 }  // namespace cushadow::report

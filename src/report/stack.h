@@ -20,4 +20,7 @@ StackId CaptureStack(NativeDepth depth);
 // Native and Python frames in call order, without the interpreter's frames or our own.
 Stack ResolveStack(StackId id);
 
+// The file of the innermost native frame that is not our own. Far cheaper than ResolveStack.
+std::string InnermostModule(StackId id);
+
 }  // namespace cushadow::report

@@ -37,11 +37,16 @@ int VisitModule(dl_phdr_info* module, size_t /*size*/, void* argument) {
 
 }  // namespace
 
-Frame DescribeReturnAddress(void* address) {
-  char* call = static_cast<char*>(address) - 1;
-  Frame frame{.function = "??", .offset = reinterpret_cast<uintptr_t>(call)};
+Frame LocateReturnAddress(void* address) {
+  Frame frame{.function = "??", .offset = reinterpret_cast<uintptr_t>(address) - 1};
   ModuleSearch search{frame.offset, &frame};
   dl_iterate_phdr(VisitModule, &search);
+  return frame;
+}
+
+Frame DescribeReturnAddress(void* address) {
+  Frame frame = LocateReturnAddress(address);
+  const char* call = static_cast<char*>(address) - 1;
   std::array<char, 2048> name{};
   if (absl::Symbolize(call, name.data(), name.size())) frame.function = Demangle(name.data());
   return frame;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/files.h"
+#include "report/message.h"
 #include "report/notice.h"
 #include "report/symbols.h"
 
@@ -19,18 +20,6 @@ namespace {
 constexpr size_t kMaxFoldedFrames = 8;
 constexpr size_t kMaxUncheckedLines = 5;
 constexpr size_t kMaxNameLength = 160;
-
-std::string Grouped(uint64_t number) {
-  std::string digits = absl::StrCat(number);
-  for (size_t at = digits.size(); at > 3; at -= 3) digits.insert(at - 3, 1, ',');
-  return digits;
-}
-
-std::string Count(uint64_t number, std::string_view one, std::string_view many) {
-  return absl::StrCat(Grouped(number), " ", number == 1 ? one : many);
-}
-
-std::string Bytes(uint64_t number) { return Count(number, "byte", "bytes"); }
 
 std::string Shortened(std::string_view name) {
   if (name.size() <= kMaxNameLength) return Printable(name);
@@ -85,69 +74,21 @@ Stack Folded(const Stack& stack) {
   return kept.empty() ? stack : kept;
 }
 
-std::string Noun(const Allocation& allocation) {
-  if (allocation.tensor) return "tensor";
-  if (allocation.memory == Memory::kVariable) return "module variable";
-  return absl::StrCat(Name(allocation.memory), " allocation");
-}
-
-std::string Subject(const Finding& finding) {
-  std::string subject;
-  if (finding.argument) {
-    subject = absl::StrCat("argument ", finding.argument->index);
-    if (finding.argument->member_offset) {
-      absl::StrAppend(&subject, " (the pointer at byte ", *finding.argument->member_offset, ")");
-    }
-  }
-  if (!finding.allocation) return subject;
-  const std::string noun =
-      (finding.kind == Kind::kUseAfterFree ? "freed " : "") + Noun(*finding.allocation);
-  return absl::StrCat(subject, subject.empty() ? "" : ", ", noun.starts_with('i') ? "an " : "a ",
-                      noun, " of ", Bytes(finding.allocation->bytes));
-}
-
-std::string Headline(const Finding& finding) {
+std::string Actor(const Finding& finding) {
+  if (finding.kernel.empty()) return "in " + finding.call;
   const Access& access = finding.access;
-  return absl::StrCat(Name(finding.kind), " ", Name(access.operation), " of ", Bytes(access.bytes),
-                      " on cuda:", access.device);
-}
-
-std::string Whereabouts(const Finding& finding) {
-  const uint64_t address = finding.access.address;
-  if (const std::optional<SharedMemory>& shared = finding.shared) {
-    // An address is 24 bits wide, so one in the upper half stands for a negative offset.
-    const int64_t offset = static_cast<int32_t>((address - shared->begin) << 8) >> 8;
-    return absl::StrCat("at offset ", offset < 0 ? "-" : "", Grouped(std::abs(offset)),
-                        " of shared memory; the block has ", Bytes(shared->static_bytes),
-                        " static and ", Grouped(shared->dynamic_bytes), " dynamic");
-  }
-  const std::string subject = Subject(finding);
-  if (!finding.allocation) {
-    std::string_view place = "in no allocation";
-    if (finding.kind == Kind::kHostPointer) place = "in pageable host memory";
-    if (finding.kind == Kind::kMisaligned) place = "not a multiple of the access's size";
-    return absl::StrCat("address 0x", absl::Hex(address),
-                        subject.empty() ? "" : ", from " + subject + ",", " is ", place);
-  }
-  const Allocation& allocation = *finding.allocation;
-  if (address < allocation.begin) {
-    return absl::StrCat(Bytes(allocation.begin - address), " before the start of ", subject);
-  }
-  if (address >= allocation.end()) {
-    return absl::StrCat(Bytes(address - allocation.end()), " past the end of ", subject);
-  }
-  if (finding.kind == Kind::kOutOfBounds) {
-    return absl::StrCat("the access reaches ",
-                        Bytes(address + finding.access.bytes - allocation.end()),
-                        " past the end of ", subject);
-  }
-  return absl::StrCat(Bytes(address - allocation.begin), " into ", subject);
+  std::string text = "kernel " + Shortened(finding.kernel);
+  if (access.source.IsPython()) absl::StrAppend(&text, " (", Location(access.source), ")");
+  if (finding.race) return text;
+  return absl::StrCat(text, ", block (", absl::StrJoin(access.block, ","), "), thread (",
+                      absl::StrJoin(access.thread, ","), ")");
 }
 
 }  // namespace
 
-std::string Message(const Finding& finding) {
-  return absl::StrCat(Headline(finding), ": ", Whereabouts(finding));
+std::string OwnLocation(StackId id) {
+  const Stack stack = Folded(ResolveStack(id));
+  return stack.empty() ? "an unknown place" : Location(stack.front());
 }
 
 std::string StackText(const Stack& stack, bool full) {
@@ -168,32 +109,33 @@ std::string StackText(const Stack& stack, bool full) {
 }
 
 std::string FindingText(const Finding& finding, int pid, bool full_stacks) {
-  const Frame& source = finding.access.source;
-  const std::string place = source.IsPython() ? absl::StrCat(" (", Location(source), ")") : "";
-  std::string text =
-      absl::StrFormat("==%d==ERROR: cushadow: %s\n  kernel %s, block (%s), thread (%s)\n  %s\n",
-                      pid, Headline(finding), Shortened(finding.kernel) + place,
-                      absl::StrJoin(finding.access.block, ","),
-                      absl::StrJoin(finding.access.thread, ","), Whereabouts(finding));
-  if (finding.neighbour) {
-    absl::StrAppend(&text, "  the address belongs to another ", Noun(*finding.neighbour));
-    const Stack stack = Folded(ResolveStack(finding.neighbour->allocated_at));
-    if (!stack.empty()) absl::StrAppend(&text, ", allocated at ", Location(stack.front()));
+  std::string text = absl::StrFormat("==%d==ERROR: cushadow: %s\n  %s\n  %s\n", pid,
+                                     Headline(finding), Actor(finding), Whereabouts(finding));
+  if (const std::optional<Allocation>& other = finding.neighbour) {
+    absl::StrAppend(&text, "  the address belongs to another ", Noun(*other));
+    if (other->allocated_at != StackId::kNone)
+      absl::StrAppend(&text, ", allocated at ", OwnLocation(other->allocated_at));
     text += '\n';
   }
+  if (finding.mismatch || finding.race)
+    absl::StrAppend(&text, "  to mend it: ", Advice(finding), "\n");
   const auto append_stack = [&](std::string_view title, StackId id) {
-    absl::StrAppend(&text, title, ":\n", StackText(ResolveStack(id), full_stacks));
+    if (id != StackId::kNone)
+      absl::StrAppend(&text, title, ":\n", StackText(ResolveStack(id), full_stacks));
   };
-  const bool replayed = finding.captured_at != StackId::kNone;
-  append_stack(replayed ? "replayed at" : "launched at", finding.launched_at);
-  if (replayed) append_stack("captured at", finding.captured_at);
-  if (finding.forward_at != StackId::kNone)
-    append_stack("in the backward pass of", finding.forward_at);
+  const char* const deed = finding.kernel.empty() ? "called at" : "launched at";
+  append_stack(finding.captured_at != StackId::kNone ? "replayed at" : deed, finding.launched_at);
+  append_stack("captured at", finding.captured_at);
+  append_stack("in the backward pass of", finding.forward_at);
+  if (finding.mismatch) {
+    append_stack("the thread last switched its device at", finding.mismatch->switched_at);
+    if (finding.mismatch->switched_at == StackId::kNone)
+      text += "the thread never switched its device\n";
+  }
+  if (finding.race) append_stack("handed out again at", finding.race->reissued_at);
   if (finding.allocation) {
-    const Allocation& allocation = *finding.allocation;
-    if (finding.kind == Kind::kUseAfterFree) append_stack("freed at", allocation.freed_at);
-    if (allocation.memory != Memory::kVariable)
-      append_stack("allocated at", allocation.allocated_at);
+    append_stack("freed at", finding.allocation->freed_at);
+    append_stack("allocated at", finding.allocation->allocated_at);
   }
   return text;
 }

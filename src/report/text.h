@@ -7,8 +7,8 @@
 
 namespace cushadow::report {
 
-// What happened and to which allocation, on one line.
-std::string Message(const Finding& finding);
+// The innermost line of the program's own.
+std::string OwnLocation(StackId id);
 
 std::string FindingText(const Finding& finding, int pid, bool full_stacks);
 std::string SummaryText(const Summary& summary);

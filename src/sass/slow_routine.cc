@@ -188,6 +188,18 @@ class Routine {
     out_.Emit(LoadGlobal(k64, Scope::kSystem, dest, x_, static_cast<int>(in_replay)).If(kTest));
   }
 
+  // Turns a leaf's value into the end of what this access may reach. Overwrites w_ and kTest.
+  void EmptyIfDenied(Reg value) {
+    constexpr int kShift = abi::kDenialsShift - 32;
+    out_.Emit(LoadConstant(k32, w_, layout_.HeaderWord(offsetof(abi::LaunchHeader, denials))));
+    out_.Emit(TestBits(kTest, descriptor_, Imm{abi::kWrites}));
+    out_.Emit(And(w_.high(), w_, Imm{abi::kNoReading << kShift}));
+    out_.Emit(Select(w_, w_, w_.high(), kTest));
+    out_.Emit(TestBits(kTest, value.high(), w_));
+    out_.Emit(And(value.high(), value.high(), Imm{(1 << kShift) - 1}));
+    out_.Emit(Select(value.high(), kRZ, value.high(), kTest));
+  }
+
   // Leaves kOther set where the address itself is in some range.
   void SearchMap() {
     const Reg node = w_;
@@ -217,6 +229,7 @@ class Routine {
     out_.Emit(Setp(kTest, kNe, levels, kRZ));
     out_.Emit(BranchIfAny(kTest), descend);
 
+    EmptyIfDenied(x_);
     Compare64(kTest, kLt, last_, x_, kSearching);
     Compare64(kOther, kLt, address_, x_, kSearching);
     load(Scope::kCached, offsetof(abi::MapEntry, begin));

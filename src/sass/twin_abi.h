@@ -10,8 +10,14 @@ namespace cushadow::abi {
 // A node of the map of legal ranges. Entries are sorted; unused ones begin at UINT64_MAX.
 struct MapEntry {
   uint64_t begin;
-  uint64_t value;  // In a leaf, the range's end; above, the index of a child.
+  uint64_t value;  // In a leaf, the range's end and its Denials; above, the index of a child.
 };
+
+// A bit for each device that may not read a range, and above those, for each that may not write it.
+using Denials = uint16_t;
+inline constexpr int kDenialsShift = 48;
+inline constexpr int kJudgedDevices = 8;
+inline constexpr Denials kNoReading = (1 << kJudgedDevices) - 1;
 inline constexpr uint32_t kMapFanout = 32;
 inline constexpr uint32_t kMapNodes = 1 << 17;
 using MapNode = std::array<MapEntry, kMapFanout>;
@@ -91,7 +97,8 @@ struct LaunchHeader {
   uint64_t map;
   MapSnapshot snapshot;
   uint64_t replay;    // If set, the address of the Replay whose snapshot applies.
-  uint64_t go_ahead;  // If set, a bad access is posted but not refused.
+  uint32_t go_ahead;  // If set, a bad access is posted but not refused.
+  uint32_t denials;   // This device's, as they lie in the upper word of a MapEntry's value.
   Bounds shared;
 };
 

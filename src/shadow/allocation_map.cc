@@ -27,6 +27,16 @@ bool Covers(const Record& record, uint64_t address) {
   return address - record.begin < record.bytes + record.padding;
 }
 
+Range RangeOf(abi::MapEntry leaf) {
+  return {leaf.begin, leaf.value & ((uint64_t{1} << abi::kDenialsShift) - 1),
+          static_cast<abi::Denials>(leaf.value >> abi::kDenialsShift)};
+}
+
+bool OnDevice(const Record& block) {
+  return block.memory == Memory::kDevice || block.memory == Memory::kPooled ||
+         block.memory == Memory::kVirtual;
+}
+
 struct ProcessMap {
   SharedPages<abi::MapNode> memory{abi::kMapNodes};
   AllocationMap map{memory.span(), ProcessOptions().debug_shrink};
@@ -56,7 +66,8 @@ absl::InlinedVector<uint64_t, 2> AllocationMap::TensorsIn(Range range) {
         tensor->second.end() > range.begin)
       found.push_back(begin);
   };
-  for (auto legal = legal_.Floor(range.end - 1); legal && legal->value + shrink_ > range.begin;
+  for (auto legal = legal_.Floor(range.end - 1);
+       legal && RangeOf(*legal).end + shrink_ > range.begin;
        legal = legal_.Floor(legal->begin - 1)) {
     add(legal->begin, false);
     if (legal->begin <= range.begin) break;
@@ -78,12 +89,12 @@ const Record* AllocationMap::FindFreed(absl::FunctionRef<bool(const Record&)> te
 std::optional<Range> AllocationMap::View::Find(uint64_t address) const {
   const std::optional<abi::MapEntry> legal = map_.legal_.Floor(address);
   if (!legal) return std::nullopt;
-  bool inside = address < legal->value;
+  bool inside = address < RangeOf(*legal).end;
   if (!inside && map_.shrink_ != 0) {
     for (const Record* record : {map_.TensorBefore(address), map_.BlockBefore(address)})
       inside |= record != nullptr && record->legal() && record->Contains(address);
   }
-  return inside ? std::optional(Range{legal->begin, legal->value}) : std::nullopt;
+  return inside ? std::optional(RangeOf(*legal)) : std::nullopt;
 }
 
 std::optional<Record> AllocationMap::View::Block(uint64_t address) const {
@@ -91,14 +102,21 @@ std::optional<Record> AllocationMap::View::Block(uint64_t address) const {
   return block != nullptr && block->Contains(address) ? std::optional(*block) : std::nullopt;
 }
 
+Record* AllocationMap::View::Owner(uint64_t begin) {
+  const auto tensor = map_.tensors_.find(begin);
+  if (tensor != map_.tensors_.end() && !tensor->second.open) return &tensor->second;
+  const auto block = map_.blocks_.find(begin);
+  return block != map_.blocks_.end() && block->second->legal() ? block->second.get() : nullptr;
+}
+
 std::optional<Range> AllocationMap::View::Nearest(uint64_t address) const {
   // A base just past a tensor is its end pointer; others are mostly shifted backwards.
   std::optional<abi::MapEntry> nearest = map_.legal_.Floor(address);
-  if (!nearest || nearest->value != address) {
+  if (!nearest || RangeOf(*nearest).end != address) {
     nearest = map_.legal_.Above(address);
     if (!nearest || nearest->begin - address >= kNearby) return std::nullopt;
   }
-  return Range{nearest->begin, nearest->value};
+  return RangeOf(*nearest);
 }
 
 std::optional<Record> AllocationMap::View::Watch(uint64_t address, bool block) {
@@ -160,26 +178,35 @@ std::optional<Record> AllocationMap::View::FreedBefore(uint64_t address, Epoch e
 
 Epoch AllocationMap::Now() { return View(*this).epoch(); }
 
+void AllocationMap::InsertLegal(const Record& record) {
+  const Range part = LegalPart(record);
+  legal_.Insert(part.begin, part.end | uint64_t{part.denials} << abi::kDenialsShift);
+}
+
 void AllocationMap::InsertBlock(const Record& block) {
   blocks_.emplace(block.begin, std::make_unique<Record>(block));
-  if (block.legal()) legal_.Insert(block.begin, LegalPart(block).end);
+  if (block.legal()) InsertLegal(block);
+  if (OnDevice(block)) device_bytes_ += block.bytes;
+  devices_ |= DeviceBit(block.device);
 }
 
 AllocationMap::Blocks::iterator AllocationMap::EraseBlock(Blocks::iterator block) {
   if (block->second->legal()) legal_.Erase(block->first);
+  if (OnDevice(*block->second)) device_bytes_ -= block->second->bytes;
   return blocks_.erase(block);
 }
 
 void AllocationMap::Remember(Record record, StackId freed_at) {
+  if (record.held) return;
   watched_frees_ += record.watched ? 1 : 0;
   record.died = epoch_;
   record.freed_at = freed_at;
   freed_.Push(record);
 }
 
-void AllocationMap::RetireTensor(uint64_t begin, StackId freed_at) {
+bool AllocationMap::RetireTensor(uint64_t begin, StackId freed_at) {
   const auto tensor = tensors_.find(begin);
-  if (tensor == tensors_.end()) return;
+  if (tensor == tensors_.end()) return false;
   Remember(tensor->second, freed_at);
   if (tensor->second.open) {
     hidden_.erase(begin);
@@ -187,6 +214,7 @@ void AllocationMap::RetireTensor(uint64_t begin, StackId freed_at) {
     legal_.Erase(begin);
   }
   tensors_.erase(tensor);
+  return true;
 }
 
 void AllocationMap::RetireTensors(Range range, StackId freed_at) {
@@ -206,9 +234,12 @@ void AllocationMap::MergeMappings(Record& block) {
     const auto position = FirstFrom(blocks_, edge);
     if (position == blocks_.end()) continue;
     const Record other = *position->second;
-    if (other.memory != Memory::kVirtual || !other.Contains(edge) || other.owner != block.owner) {
+    if (other.memory != Memory::kVirtual || !other.Contains(edge) || other.owner != block.owner ||
+        other.rights.readers == 0 || block.rights.readers == 0) {
       continue;
     }
+    block.rights.Add(other.rights);
+    block.rights.shared |= other.rights.shared || other.device != block.device;
     EraseBlock(position);
     block.begin = std::min(block.begin, other.begin);
     block.bytes += other.bytes;
@@ -234,7 +265,7 @@ void AllocationMap::HideTensors(Record& block) {
 void AllocationMap::Open(Record& block) {
   if (!block.private_pool || block.open) return;
   HideTensors(block);
-  legal_.Insert(block.begin, block.end());
+  InsertLegal(block);
 }
 
 void AllocationMap::AddBlock(Record block) {
@@ -254,12 +285,16 @@ void AllocationMap::AddBlock(Record block) {
   InsertBlock(block);
 }
 
-void AllocationMap::RemoveBlock(uint64_t begin, Epoch seen, StackId freed_at) {
+std::optional<Record> AllocationMap::RemoveBlock(uint64_t begin, Epoch seen, StackId freed_at) {
   const std::lock_guard lock(mutex_);
   ++epoch_;
   const auto block = blocks_.find(begin);
-  if (block != blocks_.end() && block->second->born <= seen && !block->second->of_graph)
-    RetireBlock(block, freed_at);
+  if (block == blocks_.end() || block->second->born > seen || block->second->of_graph)
+    return std::nullopt;
+  Record gone = *block->second;
+  gone.freed_at = freed_at;
+  RetireBlock(block, freed_at);
+  return gone;
 }
 
 void AllocationMap::Unmap(Range range, Epoch seen, StackId freed_at) {
@@ -295,15 +330,20 @@ void AllocationMap::RemoveOwnedBy(const void* owner, Epoch seen, StackId freed_a
   }
 }
 
-void AllocationMap::AddTensor(Record tensor) {
+bool AllocationMap::AddTensor(Record tensor, bool own_rights) {
   const std::lock_guard lock(mutex_);
   Record* const around = BlockBefore(tensor.begin);
-  if (around == nullptr || tensor.bytes == 0) return;
+  if (around == nullptr || tensor.bytes == 0) return false;
   Record& block = *around;
-  if (!block.Contains(tensor.begin) || tensor.end() > block.end()) return;
+  if (!block.Contains(tensor.begin) || tensor.end() > block.end() || block.held) return false;
   tensor.born = ++epoch_;
   tensor.tensor = true;
   tensor.memory = block.memory;
+  if (!own_rights || !block.rights.for_peers) {
+    tensor.device = block.device;
+    tensor.rights = block.rights;
+  }
+  devices_ |= DeviceBit(tensor.device);
   if (!std::exchange(block.pool, true)) legal_.Erase(block.begin);
   block.private_pool |= tensor.private_pool;
   if (tensor.open) Open(block);
@@ -313,14 +353,57 @@ void AllocationMap::AddTensor(Record tensor) {
   if (tensor.open) {
     hidden_.insert(tensor.begin);
   } else {
-    legal_.Insert(tensor.begin, LegalPart(tensor).end);
+    InsertLegal(tensor);
+  }
+  return true;
+}
+
+std::optional<Record> AllocationMap::RemoveTensor(uint64_t begin, StackId freed_at) {
+  const std::lock_guard lock(mutex_);
+  ++epoch_;
+  if (!RetireTensor(begin, freed_at)) return std::nullopt;
+  return freed_[freed_.end() - 1];
+}
+
+void AllocationMap::RefreshRights(const Record& block, bool inherit) {
+  const auto refresh = [&](const Record& record) {
+    if (!record.legal() || RangeOf(*legal_.Floor(record.begin)) == LegalPart(record)) return;
+    legal_.Erase(record.begin);
+    InsertLegal(record);
+    watched_frees_ += record.watched ? 1 : 0;
+  };
+  refresh(block);
+  for (const uint64_t begin : TensorsIn({block.begin, block.end()})) {
+    Record& tensor = tensors_.at(begin);
+    if (inherit) tensor.rights = block.rights;
+    refresh(tensor);
   }
 }
 
-void AllocationMap::RemoveTensor(uint64_t begin, StackId freed_at) {
+void AllocationMap::SetAccess(Range range, int device, bool read, bool write) {
   const std::lock_guard lock(mutex_);
-  ++epoch_;
-  RetireTensor(begin, freed_at);
+  for (uint64_t next = range.begin; next < range.end;) {
+    const auto position = FirstFrom(blocks_, next);
+    if (position == blocks_.end() || position->first >= range.end) break;
+    Record block = *position->second;
+    next = block.end();
+    if (block.memory != Memory::kVirtual) continue;
+    const bool whole = range.begin <= block.begin && block.end() <= range.end;
+    block.rights.Set(device, read, write);
+    if (!whole) block.rights.Add(position->second->rights);
+    if (block.rights == position->second->rights) continue;
+    EraseBlock(position);
+    MergeMappings(block);
+    InsertBlock(block);
+    RefreshRights(block, true);
+    watched_frees_ += block.watched ? 1 : 0;
+  }
+}
+
+void AllocationMap::ChangeGrants(absl::FunctionRef<void(Grants&)> change) {
+  const std::lock_guard lock(mutex_);
+  change(grants_);
+  for (const auto& [begin, block] : blocks_) RefreshRights(*block, false);
 }
 
 AllocationMap& Allocations() { return PerProcess<ProcessMap>().map; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -15,6 +16,7 @@
 #include "base/ring.h"
 #include "report/finding.h"
 #include "shadow/range_tree.h"
+#include "shadow/rights.h"
 
 namespace cushadow::shadow {
 
@@ -24,9 +26,14 @@ using Epoch = uint64_t;
 struct Range {
   uint64_t begin = 0;
   uint64_t end = 0;
+  abi::Denials denials = 0;  // Of a legal range.
 
   bool operator==(const Range&) const = default;
 };
+
+// A stream's handle, with 0 for the legacy stream.
+using Home = uint64_t;
+inline constexpr Home kNoHome = UINT64_MAX;
 
 struct Record : report::Allocation {
   uint64_t padding = 0;         // Bytes after the end that nothing else can own.
@@ -36,11 +43,22 @@ struct Record : report::Allocation {
   bool open = false;            // In a private pool that a graph uses, all of which is legal.
   bool of_graph = false;        // A graph allocates it anew at each replay, so it is never freed.
   bool watched = false;         // A graph points at it.
+  bool undivided = false;       // A block that is known not to be some allocator's pool.
+  bool registered = false;      // Host memory that the program itself allocated.
+  bool counted = false;         // A tensor that its framework always frees before its block.
+  bool held = false;            // Freed, but in quarantine: a pool without tensors.
+  bool used_abroad = false;     // The StreamOrder knows of uses.
+  uint32_t redzone_cost = 0;    // What its redzone may waste in its pool.
+  Rights rights;
+  Home home = kNoHome;  // The only stream that a tensor's pool hands its memory out for.
   Epoch born = 0;
   Epoch died = UINT64_MAX;
 
   // Whether it is one of the ranges that kernels may reach.
   bool legal() const { return tensor ? !open : !pool || open; }
+
+  // Whether kernels that use nothing else belong on its device.
+  bool IsTiedToDevice() const { return !rights.shared && memory != report::Memory::kVariable; }
 };
 
 // Every live allocation and the recently freed ones. The driver's allocations are blocks;
@@ -62,12 +80,19 @@ class AllocationMap {
     // The block that holds `address`, even if it is a pool.
     std::optional<Record> Block(uint64_t address) const;
 
+    // The tensor or block of the legal range that begins here, or null. Good while the view lives.
+    Record* Owner(uint64_t begin);
+
+    abi::Denials DenialsOf(const Record& record) const { return map_.LegalPart(record).denials; }
+    bool HasDevicesBesides(int device) const { return (map_.devices_ & ~DeviceBit(device)) != 0; }
+
     // The legal range closest to an address that is in none, if one is close.
     std::optional<Range> Nearest(uint64_t address) const;
 
     std::optional<abi::MapSnapshot> Snapshot() { return map_.legal_.Snapshot(); }
 
-    // The tensor that holds `address` or else, or if `block`, its legal block. Its free will count.
+    // The tensor that holds `address` or else, or if `block`, its legal block. Its free will count,
+    // and so will a change of its rights.
     std::optional<Record> Watch(uint64_t address, bool block);
     uint64_t watched_frees() const { return map_.watched_frees_; }
 
@@ -95,20 +120,28 @@ class AllocationMap {
 
   Epoch Now();
 
+  // Of all blocks on devices, now.
+  uint64_t device_bytes() const { return device_bytes_.load(std::memory_order_relaxed); }
+
   // Drops whatever it overlaps, which was freed without our seeing it. Adjacent virtual memory
-  // mappings become one block, since a program may use them as one.
+  // mappings that some device can reach become one block, since a program may use them as one.
   void AddBlock(Record block);
 
   // These spare blocks that are younger than `seen`, the epoch before the driver freed the memory:
   // another thread may have been given the address since.
-  void RemoveBlock(uint64_t begin, Epoch seen, report::StackId freed_at);
+  std::optional<Record> RemoveBlock(uint64_t begin, Epoch seen, report::StackId freed_at);
   void Unmap(Range range, Epoch seen, report::StackId freed_at);
   void RemoveOwnedBy(const void* owner, Epoch seen, report::StackId freed_at);
 
   // Makes a pool of the block around it, private or open if the tensor says so.
-  // Does nothing if there is no such block.
-  void AddTensor(Record tensor);
-  void RemoveTensor(uint64_t begin, report::StackId freed_at);
+  // Returns false if there is no such block. The tensor takes the block's device and rights, unless
+  // it has `own_rights` and the block has those of plain device memory.
+  bool AddTensor(Record tensor, bool own_rights = false);
+  std::optional<Record> RemoveTensor(uint64_t begin, report::StackId freed_at);
+
+  // For virtual memory. A right that is taken from only a part of a block stays.
+  void SetAccess(Range range, int device, bool read, bool write);
+  void ChangeGrants(absl::FunctionRef<void(Grants&)> change);
 
  private:
   using Blocks = absl::btree_map<uint64_t, std::unique_ptr<Record>>;  // Boxed, for a flat tree.
@@ -122,12 +155,15 @@ class AllocationMap {
   const Record* FindFreed(absl::FunctionRef<bool(const Record&)> test) const;
 
   Range LegalPart(const Record& record) const {
-    return {record.begin, record.end() - std::min(shrink_, record.bytes)};
+    return {record.begin, record.end() - std::min(shrink_, record.bytes),
+            grants_.Denials(record.rights, record.device)};
   }
+  void InsertLegal(const Record& record);
+  void RefreshRights(const Record& block, bool inherit);
   void InsertBlock(const Record& block);
   Blocks::iterator EraseBlock(Blocks::iterator block);
   Blocks::iterator RetireBlock(Blocks::iterator block, report::StackId freed_at);
-  void RetireTensor(uint64_t begin, report::StackId freed_at);
+  bool RetireTensor(uint64_t begin, report::StackId freed_at);
   void RetireTensors(Range range, report::StackId freed_at);
   void Remember(Record record, report::StackId freed_at);
   void MergeMappings(Record& block);
@@ -138,6 +174,9 @@ class AllocationMap {
   std::mutex mutex_;
   Epoch epoch_ = 0;
   uint64_t watched_frees_ = 0;
+  DeviceSet devices_ = 0;  // That have had memory.
+  std::atomic<uint64_t> device_bytes_{0};
+  Grants grants_;
   Blocks blocks_;
   // Tensors come and go thousands of times in a step, so their order is kept only once: in
   // `legal_` or, for those in open pools, in `hidden_`.

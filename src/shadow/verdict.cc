@@ -1,29 +1,13 @@
 #include "shadow/verdict.h"
 
 #include <algorithm>
-#include <charconv>
-#include <string_view>
 
-#include "absl/strings/str_split.h"
-#include "base/files.h"
+#include "shadow/pageable.h"
 
 namespace cushadow::shadow {
 namespace {
 
 using report::Kind;
-
-// The driver reserves device addresses in the host's address space, without access rights.
-bool IsReadableOnHost(uint64_t address) {
-  const absl::StatusOr<std::string> maps = ReadFile("/proc/self/maps");
-  if (!maps.ok()) return false;
-  for (const std::string_view line : absl::StrSplit(*maps, '\n', absl::SkipEmpty())) {
-    Range range;
-    const char* rest = std::from_chars(line.begin(), line.end(), range.begin, 16).ptr;
-    rest = std::from_chars(rest + 1, line.end(), range.end, 16).ptr;
-    if (range.begin <= address && address < range.end) return rest[1] == 'r';
-  }
-  return false;
-}
 
 uint64_t Distance(uint64_t a, uint64_t b) { return a < b ? b - a : a - b; }
 
@@ -43,6 +27,26 @@ Verdict BlameRoot(const BadAccess& access, Kind kind, Lookup lookup) {
     }
   }
   return verdict;
+}
+
+// Whether the device, and not the address, is why the access was refused. Rights may have been
+// granted since, but nothing else refuses an access within the allocation that it was meant for.
+bool IsWrongDevice(const AllocationMap::View& map, const BadAccess& access, const Record& meant) {
+  if ((map.DenialsOf(meant) & ReadingBit(access.device)) != 0) return true;
+  if (access.lacks_guard && meant.IsTiedToDevice()) return true;
+  const bool could_differ = meant.device != access.device ||
+                            meant.memory == report::Memory::kVirtual ||
+                            map.DenialsOf(meant) >> abi::kJudgedDevices == abi::kNoReading;
+  return could_differ && meant.Contains(access.address) &&
+         access.bytes <= meant.end() - access.address;
+}
+
+report::DeviceMismatch::Cause CauseOf(const AllocationMap::View& map, const BadAccess& access,
+                                      const Record& meant) {
+  using enum report::DeviceMismatch::Cause;
+  if (access.lacks_guard) return kNoGuard;
+  const abi::Denials denials = map.DenialsOf(meant) & DenialsFor(access.device);
+  return access.writes && denials != 0 && (denials & abi::kNoReading) == 0 ? kReadOnly : kUnmapped;
 }
 
 Verdict Classify(const AllocationMap::View& map, const BadAccess& access) {
@@ -68,7 +72,14 @@ Verdict Classify(const AllocationMap::View& map, const BadAccess& access) {
   if (from_departed.allocation && (!has_root || from_departed.root == from_live.root ||
                                    from_departed.allocation->Contains(access.address)))
     return from_departed;
-  if (access.certain && has_root) return from_live;
+  const bool rooted = access.certain && has_root;
+  if (const std::optional<Record> meant = rooted ? live(access.roots[*from_live.root]) : around;
+      meant && IsWrongDevice(map, access, *meant)) {
+    const bool same = has_root && from_live.allocation->begin == meant->begin;
+    return {Kind::kWrongDevice, same ? from_live.root : std::nullopt, meant, std::nullopt,
+            CauseOf(map, access, *meant)};
+  }
+  if (rooted) return from_live;
   Verdict from_freed = BlameRoot(access, Kind::kUseAfterFree, freed);
   if (from_freed.allocation && from_freed.allocation->Contains(access.address)) return from_freed;
   if (around) {  // In the padding after a live allocation, or across its end.

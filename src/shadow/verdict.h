@@ -18,6 +18,10 @@ struct BadAccess {
   std::span<const report::Allocation> departed;  // Freed since a graph recorded pointers into them.
   bool certain = false;  // The address derives from a root that lay in an allocation.
   Epoch epoch = 0;       // Of the launch.
+  uint64_t bytes = 0;
+  bool writes = false;
+  int device = 0;
+  bool lacks_guard = false;  // All of the kernel's memory is on one other device.
 };
 
 struct Verdict {
@@ -25,6 +29,7 @@ struct Verdict {
   std::optional<size_t> root;  // Index of the root to blame.
   std::optional<report::Allocation> allocation;
   std::optional<report::Allocation> neighbour;
+  report::DeviceMismatch::Cause cause{};  // For the kind kWrongDevice.
 };
 
 // Says what kind of bug the access is, and which allocation it concerns.

@@ -42,6 +42,8 @@ def needs(module):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_hopper():
         pytest.skip("needs an H100 or H200")
+    if item.get_closest_marker("alone") and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("needs the whole GPU")
 
 
 @dataclasses.dataclass

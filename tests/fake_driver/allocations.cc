@@ -1,5 +1,6 @@
-// Allocations, frees and copies.
+// Allocations and frees.
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
@@ -8,30 +9,67 @@
 #include "state.h"
 #include "tracing.h"
 
+using cushadow::fake::CurrentDevice;
 using cushadow::fake::Locked;
 using cushadow::fake::Traced;
+using Kind = cushadow::fake::Memory::Kind;
+using Origin = cushadow::fake::Memory::Origin;
+
+struct CUmemPoolHandle_st {
+  int device;
+};
 
 namespace {
 
-CUresult Unmap(CUdeviceptr address) {
-  const Locked state;
-  state.Synchronize();
-  return state->memory.Unmap(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+// What a handle for another process holds. Opening one makes fresh memory.
+struct Exported {
+  uint64_t bytes;
+  int device;
+};
+
+uint64_t TotalBytes() {
+  const char* mebibytes = getenv("FAKE_MEMORY");
+  return uint64_t{1 << 20} * (mebibytes != nullptr ? atoi(mebibytes) : 3072);
 }
 
-// Host memory is used as it is.
-CUresult Copy(uint64_t to, uint64_t from, size_t bytes) {
+CUresult Allocate(CUdeviceptr* out, size_t bytes, Origin origin) {
   const Locked state;
-  if (const CUresult fault = state.Synchronize(); fault != CUDA_SUCCESS) return fault;
-  const auto locate = [&](uint64_t address) {
-    std::byte* mapped = state->memory.Translate(address, bytes);
-    return mapped != nullptr ? mapped : reinterpret_cast<std::byte*>(address);
-  };
-  std::memmove(locate(to), locate(from), bytes);
+  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
+  if (bytes > TotalBytes() - state->memory.mapped_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
+  *out = state->memory.Reserve(bytes);
+  return *out != 0 && state->memory.Map(*out, bytes, origin) ? CUDA_SUCCESS
+                                                             : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult Free(uint64_t address, std::initializer_list<Kind> kinds) {
+  const Locked state;
+  state.Synchronize();
+  uint64_t begin = 0;
+  uint64_t bytes = 0;
+  if (address == 0) return CUDA_SUCCESS;
+  if (!state->memory.RangeOf(address, begin, bytes) || begin != address)
+    return CUDA_ERROR_INVALID_VALUE;
+  const Kind kind = state->memory.OriginOf(begin).kind;
+  if (std::ranges::count(kinds, kind) == 0) return CUDA_ERROR_INVALID_VALUE;
+  state->memory.Unmap(address);
+  if (kind == Kind::kDevice || kind == Kind::kPooled) state->memory.GiveBack(address, bytes);
   return CUDA_SUCCESS;
 }
 
+CUresult Pin(void* host, size_t bytes, Kind kind) {
+  return Locked()->memory.Map(reinterpret_cast<uint64_t>(host), bytes, {kind, CurrentDevice()},
+                              host)
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+}
+
 }  // namespace
+
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  *total = TotalBytes();
+  *free = *total - Locked()->memory.mapped_bytes();
+  return CUDA_SUCCESS;
+}
 
 CUresult cuMemAddressReserve(CUdeviceptr* out, size_t bytes, size_t /*alignment*/,
                              CUdeviceptr /*hint*/, unsigned long long /*flags*/) {
@@ -39,30 +77,34 @@ CUresult cuMemAddressReserve(CUdeviceptr* out, size_t bytes, size_t /*alignment*
   return *out != 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
-                     const CUmemAllocationProp* /*properties*/, unsigned long long /*flags*/) {
-  *handle = bytes;
-  return CUDA_SUCCESS;
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t /*bytes*/,
+                     const CUmemAllocationProp* properties, unsigned long long /*flags*/) {
+  static CUmemGenericAllocationHandle last = 0;
+  *handle = ++last;
+  CUdevice device = 0;
+  return cuDeviceGet(&device, properties->location.id);
 }
 
 CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t /*offset*/,
                   CUmemGenericAllocationHandle /*handle*/, unsigned long long /*flags*/) {
-  return Locked()->memory.Map(address, bytes) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  return Locked()->memory.Map(address, bytes, {Kind::kVirtual}) ? CUDA_SUCCESS
+                                                                : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuMemSetAccess(CUdeviceptr /*address*/, size_t /*bytes*/,
-                        const CUmemAccessDesc* /*rights*/, size_t /*count*/) {
-  return CUDA_SUCCESS;
+CUresult cuMemSetAccess(CUdeviceptr /*address*/, size_t /*bytes*/, const CUmemAccessDesc* rights,
+                        size_t /*count*/) {
+  CUdevice device = 0;
+  return cuDeviceGet(&device, rights->location.id);
 }
 
-CUresult cuMemUnmap(CUdeviceptr address, size_t /*bytes*/) { return Unmap(address); }
+CUresult cuMemUnmap(CUdeviceptr address, size_t /*bytes*/) {
+  return Free(address, {Kind::kVirtual});
+}
 
 CUresult cuMemAlloc(CUdeviceptr* out, size_t bytes) {
-  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
   const cuMemAlloc_v2_params arguments{out, bytes};
   return Traced(CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2, &arguments, nullptr, [&] {
-    const CUresult result = cuMemAddressReserve(out, bytes, 0, 0, 0);
-    return result == CUDA_SUCCESS ? cuMemMap(*out, bytes, 0, 0, 0) : result;
+    return Allocate(out, bytes, {Kind::kDevice, CurrentDevice()});
   });
 }
 
@@ -73,16 +115,39 @@ CUresult cuMemAllocPitch(CUdeviceptr* out, size_t* pitch, size_t width, size_t r
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr* out, size_t bytes, unsigned /*flags*/) {
-  return cuMemAlloc(out, bytes);
+  return Allocate(out, bytes, {Kind::kManaged, CurrentDevice()});
 }
-CUresult cuMemAllocAsync(CUdeviceptr* out, size_t bytes, CUstream /*stream*/) {
-  return cuMemAlloc(out, bytes);
+
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) {
+  static std::array<CUmemPoolHandle_st, 8> pools{};
+  *pool = &(pools.at(device) = {device});
+  return CUDA_SUCCESS;
 }
+
+CUresult cuMemPoolSetAccess(CUmemoryPool /*pool*/, const CUmemAccessDesc* /*rights*/,
+                            size_t /*count*/) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* out, size_t bytes, CUmemoryPool pool,
+                                 CUstream /*stream*/) {
+  return Allocate(out, bytes, {Kind::kPooled, pool->device, pool});
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr* out, size_t bytes, CUstream stream) {
+  CUmemoryPool pool = nullptr;
+  cuDeviceGetDefaultMemPool(&pool, CurrentDevice());
+  return cuMemAllocFromPoolAsync(out, bytes, pool, stream);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream /*stream*/) {
+  return Free(address, {Kind::kDevice, Kind::kManaged, Kind::kPooled});
+}
+
 CUresult cuMemFree(CUdeviceptr address) {
   return Traced(CUPTI_DRIVER_TRACE_CBID_cuMemFree_v2, &address, nullptr,
-                [&] { return Unmap(address); });
+                [&] { return cuMemFreeAsync(address, nullptr); });
 }
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream /*stream*/) { return Unmap(address); }
 
 CUresult cuMemGetAddressRange(CUdeviceptr* begin, size_t* bytes, CUdeviceptr address) {
   uint64_t first = 0;
@@ -91,43 +156,70 @@ CUresult cuMemGetAddressRange(CUdeviceptr* begin, size_t* bytes, CUdeviceptr add
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemHostRegister(void* host, size_t bytes, unsigned /*flags*/) {
-  return Locked()->memory.Map(reinterpret_cast<uint64_t>(host), bytes, host)
-             ? CUDA_SUCCESS
-             : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+CUresult cuPointerGetAttribute(void* out, CUpointer_attribute attribute, CUdeviceptr address) {
+  CUdeviceptr begin = 0;
+  size_t bytes = 0;
+  if (cuMemGetAddressRange(&begin, &bytes, address) != CUDA_SUCCESS)
+    return CUDA_ERROR_INVALID_VALUE;
+  const Origin origin = Locked()->memory.OriginOf(begin);
+  const bool on_host = origin.kind == Kind::kPinned || origin.kind == Kind::kRegistered;
+  switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: *static_cast<void**>(out) = origin.pool; break;
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *static_cast<int*>(out) = origin.device; break;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+      *static_cast<int*>(out) = origin.kind == Kind::kManaged;
+      break;
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+      *static_cast<int*>(out) = on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+      break;
+    default: return CUDA_ERROR_NOT_SUPPORTED;
+  }
+  return CUDA_SUCCESS;
 }
 
-CUresult cuMemHostUnregister(void* host) { return Unmap(reinterpret_cast<uint64_t>(host)); }
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** out,
+                                CUdeviceptr address) {
+  for (unsigned i = 0; i < count; ++i) cuPointerGetAttribute(out[i], attributes[i], address);
+  return CUDA_SUCCESS;
+}
 
-CUresult cuMemHostAlloc(void** out, size_t bytes, unsigned flags) {
+CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
+  Exported exported{};
+  cuPointerGetAttribute(&exported.device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
+  const CUresult result = cuMemGetAddressRange(&address, &exported.bytes, address);
+  std::memcpy(handle, &exported, sizeof exported);
+  return result;
+}
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr* out, CUipcMemHandle handle, unsigned /*flags*/) {
+  Exported exported{};
+  std::memcpy(&exported, &handle, sizeof exported);
+  return Allocate(out, exported.bytes, {Kind::kImported, exported.device});
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return Free(address, {Kind::kImported}); }
+
+CUresult cuMemHostRegister(void* host, size_t bytes, unsigned /*flags*/) {
+  return Pin(host, bytes, Kind::kRegistered);
+}
+
+CUresult cuMemHostUnregister(void* host) {
+  return Free(reinterpret_cast<uint64_t>(host), {Kind::kRegistered});
+}
+
+CUresult cuMemHostAlloc(void** out, size_t bytes, unsigned /*flags*/) {
   constexpr size_t kPage = 4096;
   *out = std::aligned_alloc(kPage, cushadow::sass::RoundUp(bytes, kPage));
-  return cuMemHostRegister(*out, bytes, flags);
+  return Pin(*out, bytes, Kind::kPinned);
 }
 
-CUresult cuMemFreeHost(void* host) { return cuMemHostUnregister(host); }
+CUresult cuMemFreeHost(void* host) {
+  return Free(reinterpret_cast<uint64_t>(host), {Kind::kPinned});
+}
 
 CUresult cuMemHostGetDevicePointer(CUdeviceptr* out, void* host, unsigned /*flags*/) {
   *out = reinterpret_cast<CUdeviceptr>(host);
   return CUDA_SUCCESS;
-}
-
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
-  return Copy(to, reinterpret_cast<uint64_t>(from), bytes);
-}
-CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
-  return Copy(reinterpret_cast<uint64_t>(to), from, bytes);
-}
-CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
-  return cuMemcpyDtoH(to, from, bytes);
-}
-CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) { return Copy(to, from, bytes); }
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
-  return Copy(to, from, bytes);
-}
-
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream /*stream*/) {
-  return cuMemcpyHtoD(to, std::string(bytes, static_cast<char>(value)).data(), bytes);
 }
 
 // Only for what Lane::StoreForWarp can do.

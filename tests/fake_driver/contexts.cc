@@ -1,7 +1,8 @@
-// Initialisation, the one context, streams, and cuGetProcAddress.
+// Initialisation, each device's one context, and cuGetProcAddress.
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <iostream>
 
@@ -15,8 +16,6 @@ State& TheState() {
   return *state;
 }
 
-CUcontext ThePrimary() { return reinterpret_cast<CUcontext>(&TheState()); }
-
 struct ContextStack {
   std::array<CUcontext, 16> contexts;
   size_t top;
@@ -24,6 +23,13 @@ struct ContextStack {
 thread_local ContextStack stack;
 
 }  // namespace
+
+int CurrentDevice() {
+  const int* references = reinterpret_cast<int*>(stack.contexts[stack.top]);
+  const Locked state;
+  return references != nullptr && *references > 0 ? references - state->context_references.data()
+                                                  : -1;
+}
 
 Locked::Locked() : state_(TheState()), lock_(state_.mutex) {}
 
@@ -83,27 +89,37 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
-  ++Locked()->context_references;
-  *context = cushadow::fake::ThePrimary();
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  const char* count = getenv("FAKE_DEVICES");
+  *device = ordinal;
+  return ordinal < (count != nullptr ? atoi(count) : 1) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  if (cuDeviceGet(&device, device) != CUDA_SUCCESS) return CUDA_ERROR_INVALID_DEVICE;
+  *context = reinterpret_cast<CUcontext>(&++Locked()->context_references.at(device));
   return CUDA_SUCCESS;
 }
 
 // Work that is still queued is lost, as it may be on a GPU.
-CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) {
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   const Locked state;
-  if (--state->context_references > 0) return CUDA_SUCCESS;
+  --state->context_references.at(device);
+  if (std::ranges::max(state->context_references) > 0) return CUDA_SUCCESS;
   state->queue.clear();
   state->memory.UnmapAll();
   state->fault = CUDA_SUCCESS;
   return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxGetState(CUdevice /*device*/, unsigned* flags, int* active) {
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
   *flags = 0;
-  *active = Locked()->context_references > 0 ? 1 : 0;
+  *active = Locked()->context_references.at(device) > 0 ? 1 : 0;
   return CUDA_SUCCESS;
 }
+
+CUresult cuCtxEnablePeerAccess(CUcontext /*peer*/, unsigned /*flags*/) { return CUDA_SUCCESS; }
+CUresult cuCtxDisablePeerAccess(CUcontext /*peer*/) { return CUDA_SUCCESS; }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
   *context = stack.contexts[stack.top];
@@ -126,21 +142,11 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 }
 
 CUresult cuCtxGetDevice(CUdevice* device) {
-  *device = 0;
-  return stack.contexts[stack.top] != nullptr && Locked()->context_references > 0
-             ? CUDA_SUCCESS
-             : CUDA_ERROR_INVALID_CONTEXT;
+  *device = cushadow::fake::CurrentDevice();
+  return *device >= 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuCtxSynchronize() { return Locked().Synchronize(); }
-
-CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
-  *stream = reinterpret_cast<CUstream>(cushadow::fake::ThePrimary());
-  return CUDA_SUCCESS;
-}
-
-CUresult cuStreamDestroy(CUstream /*stream*/) { return CUDA_SUCCESS; }
-CUresult cuStreamSynchronize(CUstream /*stream*/) { return cuCtxSynchronize(); }
 
 CUresult cuDeviceGetName(char* name, int bytes, CUdevice /*device*/) {
   snprintf(name, bytes, "Fake GPU");

@@ -1,5 +1,6 @@
-// Graphs of kernels and of other graphs, which run in the order that they were added.
+// Graphs of kernels, copies, memsets and other graphs, which run in the order that they were added.
 
+#include <algorithm>
 #include <cstring>
 #include <list>
 
@@ -11,6 +12,9 @@ using cushadow::fake::QueuedLaunch;
 struct CUgraphNode_st {
   std::shared_ptr<CUgraph_st> child;
   QueuedLaunch launch;
+  CUgraphNodeType type = CU_GRAPH_NODE_TYPE_KERNEL;
+  CUDA_MEMCPY3D copy{};
+  CUDA_MEMSET_NODE_PARAMS set{};
   CUDA_KERNEL_NODE_PARAMS given{};
   size_t bytes = 0;
   std::array<void*, 5> extra{};
@@ -21,7 +25,13 @@ struct CUgraph_st {
 };
 
 struct CUgraphExec_st {
-  std::vector<std::pair<CUgraphNode, QueuedLaunch>> launches;
+  std::vector<std::pair<CUgraphNode, CUgraphNode_st>> launches;
+
+  CUgraphNode_st* Find(CUgraphNode node) {
+    const auto found =
+        std::ranges::find_if(launches, [&](const auto& each) { return each.first == node; });
+    return found == launches.end() ? nullptr : &found->second;
+  }
 };
 
 namespace {
@@ -31,7 +41,7 @@ void Flatten(CUgraph_st& graph, CUgraphExec_st& executable) {
     if (node.child) {
       Flatten(*node.child, executable);
     } else {
-      executable.launches.emplace_back(&node, node.launch);
+      executable.launches.emplace_back(&node, node);
     }
   }
 }
@@ -106,7 +116,7 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
 }
 
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
-  *type = node->child ? CU_GRAPH_NODE_TYPE_GRAPH : CU_GRAPH_NODE_TYPE_KERNEL;
+  *type = node->child ? CU_GRAPH_NODE_TYPE_GRAPH : node->type;
   return CUDA_SUCCESS;
 }
 
@@ -129,17 +139,48 @@ CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph,
 
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
                                         const CUDA_KERNEL_NODE_PARAMS* launch) {
-  for (auto& [owner, queued] : executable->launches) {
-    if (owner != node) continue;
-    queued = cushadow::fake::Prepare(*launch);
-    return CUDA_SUCCESS;
-  }
-  return CUDA_ERROR_INVALID_VALUE;
+  if (executable->Find(node) == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  executable->Find(node)->launch = cushadow::fake::Prepare(*launch);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddMemcpyNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* /*after*/,
+                              size_t /*count*/, const CUDA_MEMCPY3D* copy, CUcontext /*context*/) {
+  *out =
+      &graph->nodes.emplace_back(CUgraphNode_st{.type = CU_GRAPH_NODE_TYPE_MEMCPY, .copy = *copy});
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddMemsetNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* /*after*/,
+                              size_t /*count*/, const CUDA_MEMSET_NODE_PARAMS* set,
+                              CUcontext /*context*/) {
+  *out = &graph->nodes.emplace_back(CUgraphNode_st{.type = CU_GRAPH_NODE_TYPE_MEMSET, .set = *set});
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphMemcpyNodeGetParams(CUgraphNode node, CUDA_MEMCPY3D* copy) {
+  *copy = node->copy;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphMemsetNodeGetParams(CUgraphNode node, CUDA_MEMSET_NODE_PARAMS* set) {
+  *set = node->set;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_MEMCPY3D* copy, CUcontext /*context*/) {
+  executable->Find(node)->copy = *copy;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream /*stream*/) {
   const Locked state;
-  for (const auto& [node, launch] : executable->launches) state->queue.push_back(launch);
+  for (const auto& [owner, node] : executable->launches) {
+    if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) cushadow::fake::Copy(node.copy);
+    if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) cushadow::fake::Set(node.set);
+    if (node.type == CU_GRAPH_NODE_TYPE_KERNEL) state->queue.push_back(node.launch);
+  }
   return state->fault;
 }
 

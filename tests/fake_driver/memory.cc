@@ -2,12 +2,15 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+
 #include "sass/bytes.h"
 
 namespace cushadow::fake {
 namespace {
 
-constexpr uint64_t kCapacity = 1 << 30;
+constexpr uint64_t kCapacity = uint64_t{3} << 30;
+constexpr uint64_t kPage = 2 << 20;
 constexpr uint64_t kBoundary = uint64_t{1} << 32;
 constexpr uint64_t kGranule = 512;
 
@@ -24,18 +27,31 @@ Memory::Memory()
       backing_(static_cast<std::byte*>(Pages(kCapacity, PROT_READ | PROT_WRITE))) {}
 
 uint64_t Memory::Reserve(uint64_t bytes) {
-  if (bytes > kCapacity - used_) return 0;
+  if (std::vector<uint64_t>& spare = spare_[bytes]; !spare.empty()) {
+    const uint64_t address = spare.back();
+    spare.pop_back();
+    return address;
+  }
+  if (bytes % kPage == 0) used_ = sass::RoundUp(base_ + used_, kPage) - base_;
+  if (bytes > kCapacity - std::min(used_, kCapacity)) return 0;
   const uint64_t address = base_ + used_;
   used_ += sass::RoundUp(bytes, kGranule);
   return address;
 }
 
-bool Memory::Map(uint64_t address, uint64_t bytes, void* host) {
+bool Memory::Map(uint64_t address, uint64_t bytes, Origin origin, void* host) {
   std::byte* at = host != nullptr ? static_cast<std::byte*>(host) : backing_ + (address - base_);
-  return mappings_.emplace(address, Mapping{bytes, at}).second;
+  const bool fresh = mappings_.emplace(address, Mapping{bytes, at, origin}).second;
+  if (fresh && host == nullptr) mapped_bytes_ += bytes;
+  return fresh;
 }
 
-bool Memory::Unmap(uint64_t address) { return mappings_.erase(address) != 0; }
+bool Memory::Unmap(uint64_t address) {
+  const auto gone = mappings_.extract(address);
+  if (gone && gone.mapped().host == backing_ + (address - base_))
+    mapped_bytes_ -= gone.mapped().bytes;
+  return !gone.empty();
+}
 
 bool Memory::RangeOf(uint64_t address, uint64_t& begin, uint64_t& bytes) const {
   const auto above = mappings_.upper_bound(address);

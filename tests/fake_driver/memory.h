@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <vector>
 
 namespace cushadow::fake {
 
@@ -13,13 +14,35 @@ class Memory {
  public:
   Memory();
 
-  // Addresses are never reused. 0 if there are none left.
+  enum class Kind : uint8_t {
+    kDevice,
+    kManaged,
+    kPooled,
+    kPinned,
+    kRegistered,
+    kVirtual,
+    kImported
+  };
+  struct Origin {
+    Kind kind = Kind::kDevice;
+    int device = 0;
+    void* pool = nullptr;
+  };
+
+  // The address that was last given back at this size, or a fresh one. 0 if there are none left.
   uint64_t Reserve(uint64_t bytes);
+  void GiveBack(uint64_t address, uint64_t bytes) { spare_[bytes].push_back(address); }
+
+  uint64_t mapped_bytes() const { return mapped_bytes_; }
+  const Origin& OriginOf(uint64_t begin) const { return mappings_.at(begin).origin; }
 
   // `host` is where the bytes are, or null for reserved addresses.
-  bool Map(uint64_t address, uint64_t bytes, void* host = nullptr);
+  bool Map(uint64_t address, uint64_t bytes, Origin origin, void* host = nullptr);
   bool Unmap(uint64_t address);
-  void UnmapAll() { mappings_.clear(); }
+  void UnmapAll() {
+    mappings_.clear();
+    mapped_bytes_ = 0;
+  }
 
   // Null unless one mapping holds them all. Like pages, mappings are rounded up.
   std::byte* Translate(uint64_t address, uint64_t bytes) const;
@@ -29,11 +52,14 @@ class Memory {
   struct Mapping {
     uint64_t bytes;
     std::byte* host;
+    Origin origin;
   };
 
   uint64_t base_;
   uint64_t used_ = 0;
+  uint64_t mapped_bytes_ = 0;
   std::byte* backing_;
+  std::map<uint64_t, std::vector<uint64_t>> spare_;
   std::map<uint64_t, Mapping> mappings_;
 };
 

@@ -1,5 +1,5 @@
-// A stand-in for libcuda.so.1, for tests: one sm_90 device, for one thread at a time.
-// Launches are queued, and run only when something waits for them.
+// A stand-in for libcuda.so.1, for tests: sm_90 devices, for one thread at a time. Launches go into
+// one queue, and run only when something waits for them. No access right is enforced.
 #pragma once
 
 #include <cuda.h>
@@ -39,12 +39,19 @@ inline constexpr uint32_t kParameterBase = 0x210;
 
 QueuedLaunch Prepare(const CUDA_KERNEL_NODE_PARAMS& launch);
 
+// The calling thread's, or -1.
+int CurrentDevice();
+
+// Runs it, or adds it to the graph that is being captured.
+CUresult Copy(const CUDA_MEMCPY3D& copy);
+CUresult Set(const CUDA_MEMSET_NODE_PARAMS& set);
+
 struct State {
   std::recursive_mutex mutex;
   Memory memory;
-  std::string code;  // It only grows.
-  int context_references = 0;
-  CUresult fault = CUDA_SUCCESS;  // Sticky, as on a GPU.
+  std::string code;                         // It only grows.
+  std::array<int, 8> context_references{};  // By device.
+  CUresult fault = CUDA_SUCCESS;            // Sticky, as on a GPU.
   std::deque<QueuedLaunch> queue;
   CUgraph capture = nullptr;
 };

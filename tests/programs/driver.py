@@ -1,5 +1,6 @@
 """A thin client of the CUDA driver, real or fake, for the scenarios."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -34,9 +35,9 @@ def image(name):
 
 
 class Gpu:
-    def __init__(self):
+    def __init__(self, device=0):
         call("cuInit", 0)
-        call("cuCtxSetCurrent", make("cuDevicePrimaryCtxRetain", 0))
+        call("cuCtxSetCurrent", make("cuDevicePrimaryCtxRetain", device))
         self.load("kernels_sm90.cubin")
 
     def load(self, name):
@@ -63,6 +64,14 @@ def argument_list(arguments):
         for a in arguments
     ]
     return (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers)), buffers
+
+
+@contextlib.contextmanager
+def capturing(graph):
+    stream = make("cuStreamCreate", 1)
+    call("cuStreamBeginCapture_v2", stream, 0)
+    yield stream
+    call("cuStreamEndCapture", stream, ctypes.byref(graph))
 
 
 def empty(size):

@@ -1,19 +1,10 @@
 """Usage: graphs.py NAME bug|fixed. A replay, marked CULPRIT, of a launch marked RECORDED."""
 
-import contextlib
 import ctypes
 import struct
 import sys
 
-from driver import Gpu, argument_list, array, call, make, read, write, zeros
-
-
-@contextlib.contextmanager
-def capturing(graph):
-    stream = make("cuStreamCreate", 1)
-    call("cuStreamBeginCapture_v2", stream, 0)
-    yield stream
-    call("cuStreamEndCapture", stream, ctypes.byref(graph))
+from driver import Gpu, argument_list, array, call, capturing, make, read, write, zeros
 
 
 def node_of(gpu, kernel, *arguments):

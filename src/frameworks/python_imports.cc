@@ -1,0 +1,155 @@
+#include "frameworks/python_imports.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/per_process.h"
+#include "frameworks/tensors.h"
+#include "frameworks/torch_allocator.h"
+#include "launch/devices.h"
+#include "launch/driver.h"
+#include "launch/guarded.h"
+#include "launch/reuse.h"
+#include "shadow/quarantine.h"
+
+extern "C" const char cushadow_python_hooks[];  // NOLINT(*-avoid-c-arrays)
+asm(".pushsection .rodata\ncushadow_python_hooks:\n.incbin \"" CUSHADOW_PYTHON_HOOKS
+    "\"\n.byte 0\n.popsection");
+
+namespace cushadow::frameworks {
+namespace {
+
+using Object = void*;
+
+// Calls a function of Python's stable interface.
+template <launch::SymbolName Name, class Result = Object, class... Arguments>
+Result Python(Arguments... arguments) {
+  static const auto function =
+      reinterpret_cast<Result (*)(Arguments...)>(launch::RealDlsym(RTLD_DEFAULT, Name.text.data()));
+  return function(arguments...);
+}
+
+void Drop(Object object) { Python<"Py_DecRef", void>(object); }
+
+// What python_hooks.py calls, with the GIL.
+
+using Held = shadow::Quarantine<Object>;
+enum Flags : uint8_t { kOnHost = 1, kForAllDevices = 2 };
+
+void Issue(void* data, size_t bytes, size_t block_bytes, CUstream stream, int flags) {
+  launch::Guarded([&] {
+    const std::optional<CUstream> home =
+        (flags & kOnHost) != 0 ? std::nullopt : std::optional(stream);
+    shadow::Record tensor = NewTensor(data, bytes, block_bytes, home);
+    tensor.counted = true;
+    tensor.device = launch::DeviceOf(nullptr);
+    if ((flags & kForAllDevices) == 0)
+      tensor.rights = shadow::Rights::OfDeviceMemory(tensor.device);
+    launch::CheckReissue({tensor.begin, tensor.end()}, home);
+    // CuPy's one pool serves all virtual devices.
+    shadow::Allocations().AddTensor(tensor, launch::HasVirtualDevices());
+  });
+}
+
+// The memory goes back to its pool with the last reference to `owner`, if that is given.
+void Retire(void* data, Object owner, int hold) {
+  launch::Guarded([&] {
+    const std::optional<FreedTensor> freed = FreeTensor(data);
+    if (!freed || !freed->may_hold || hold == 0) return;
+    Python<"Py_IncRef", void>(owner);
+    const uint64_t bytes = freed->record.bytes + freed->record.padding;
+    for (Object each : PerProcess<Held>().Hold(owner, bytes, launch::QuarantineBudget()))
+      Drop(each);
+  });
+}
+
+void GiveWay() {
+  launch::NoteOutOfMemory();
+  launch::Guarded([] {
+    for (Object each : PerProcess<Held>().TakeAll()) Drop(each);
+  });
+}
+
+void FallBack(const char* reason) {
+  launch::Guarded([&] { launch::NoteFallback(reason); });
+}
+
+void Prepare(std::string_view package) {
+  constexpr int kFileInput = 257;
+  const std::string source =
+      absl::StrFormat("%s\nprepare('%s', Library(%p, %p, %p, %p, %d, %d))\n", cushadow_python_hooks,
+                      package, reinterpret_cast<void*>(&Issue), reinterpret_cast<void*>(&Retire),
+                      reinterpret_cast<void*>(&GiveWay), reinterpret_cast<void*>(&FallBack),
+                      ProcessOptions().redzone, ProcessOptions().virtual_devices);
+  Object globals = Python<"PyDict_New">();
+  Object code = Python<"Py_CompileString">(source.c_str(), "<frozen cushadow>", kFileInput);
+  Object result = nullptr;
+  if (globals != nullptr && code != nullptr &&
+      Python<"PyDict_SetItemString", int>(globals, "__builtins__",
+                                          Python<"PyEval_GetBuiltins">()) == 0)
+    result = Python<"PyEval_EvalCode">(code, globals, globals);
+  if (result == nullptr) {
+    Python<"PyErr_Clear", void>();
+    launch::NoteFallback(absl::StrCat(
+        package,
+        " could not be hooked, so its arrays have only the bounds of the driver's blocks"));
+  }
+  for (Object each : {result, code, globals}) Drop(each);
+}
+
+void BeforeModuleRuns(std::string_view path) {
+  if (!path.ends_with("/__init__.py")) return;
+  const auto is = [&](std::string_view package) {
+    return path.ends_with(absl::StrCat("/", package, "/__init__.py"));
+  };
+  // CUDA may have been initialised before PyTorch's libraries were there.
+  if (is("torch/cuda") && launch::Monitor::Running() != nullptr) HookTorchAllocator();
+  // Other packages have subpackages of these names.
+  const auto begins = [&](const char* package) {
+    Object module =
+        is(package) ? Python<"PyDict_GetItemString">(Python<"PyImport_GetModuleDict">(), package)
+                    : nullptr;
+    Object file =
+        module != nullptr ? Python<"PyObject_GetAttrString">(module, "__file__") : nullptr;
+    const char* text = file != nullptr ? Python<"PyUnicode_AsUTF8", const char*>(file) : nullptr;
+    const bool same = text != nullptr && path == text;
+    Drop(file);
+    Python<"PyErr_Clear", void>();
+    return same;
+  };
+  for (const char* package : {"cupy", "jax", "numba"}) {
+    if (begins(package)) Prepare(package);
+  }
+  if (launch::HasVirtualDevices() && begins("torch")) Prepare("torch");
+}
+
+int Audit(const char* event, Object arguments, void* /*unused*/) {
+  if (std::string_view(event) != "exec") return 0;
+  Object file = Python<"PyObject_GetAttrString">(Python<"PyTuple_GetItem">(arguments, ssize_t{0}),
+                                                 "co_filename");
+  const char* path = file != nullptr ? Python<"PyUnicode_AsUTF8", const char*>(file) : nullptr;
+  if (path != nullptr) {
+    launch::Guarded([&] { BeforeModuleRuns(path); });
+  } else {
+    Python<"PyErr_Clear", void>();
+  }
+  Drop(file);
+  return 0;
+}
+
+}  // namespace
+
+void WatchPythonImports() {
+  if (launch::RealDlsym(RTLD_DEFAULT, "PySys_AddAuditHook") == nullptr) {
+    dlerror();
+  } else if (Python<"Py_IsInitialized", int>() == 0) {
+    Python<"PySys_AddAuditHook", int>(&Audit, nullptr);
+  }
+}
+
+}  // namespace cushadow::frameworks

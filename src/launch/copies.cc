@@ -1,0 +1,158 @@
+#include "launch/copies.h"
+
+#include <algorithm>
+#include <array>
+
+#include "launch/copy_verdict.h"
+#include "launch/devices.h"
+#include "launch/guarded.h"
+#include "launch/launcher.h"
+#include "launch/streams.h"
+
+namespace cushadow::launch {
+namespace {
+
+report::StackId Here() { return report::CaptureStack(report::NativeDepth::kDeep); }
+
+// What a captured transfer is known by, and pinned from.
+struct Addresses {
+  explicit Addresses(const Transfer& transfer)
+      : words{transfer.target.address, transfer.source.address} {}
+
+  std::span<const std::byte> bytes() const { return std::as_bytes(std::span(words)); }
+
+  std::array<uint64_t, 2> words;
+};
+
+Pinned PinTransfer(const Transfer& transfer, int device) {
+  return {PinPointers(Addresses(transfer).bytes(), {}), Here(), report::StackId::kNone, device,
+          LastSwitch()};
+}
+
+class EagerCopy {
+ public:
+  explicit EagerCopy(const CopyRequest& request) : request_(request) {}
+
+  bool bad() const { return bad_; }
+
+  void Check() {
+    const std::shared_ptr<Context> context = ContextOf(request_.stream);
+    if (!context || ProcessOptions().debug_shrink != 0) return;
+    device_ = DeviceOf(context.get());
+    if (IsCapturing(request_.stream)) {
+      for (const Transfer& each : request_.transfers)
+        AllCaptures().Add(nullptr, Addresses(each).bytes(), PinTransfer(each, device_));
+      return;
+    }
+    for (const Transfer& each : request_.transfers) Judge(each);
+    if (bad_) return;
+    stream_ = AllStreams().Get(request_.stream, context.get());
+    if (!stream_) return;
+    const Survey survey = SurveyOperands(operands_, request_.stream, device_);
+    shadow::Work work;
+    if (!survey.abroad.empty()) {
+      work = {.call = request_.call,
+              .queued_at = Here(),
+              .forward_at = request_.forward_at,
+              .stream = reinterpret_cast<uint64_t>(request_.stream),
+              .device = device_};
+    }
+    shadow::Order().Queue(*stream_, survey.abroad, work);
+    asked_ = shadow::Order().Now();
+  }
+
+  void Conclude(CUresult result) {
+    if (result == CUDA_ERROR_INVALID_VALUE && suspicion_) Report(*suspicion_);
+    if (result == CUDA_SUCCESS && stream_) {
+      if (joins_devices_) NoteIdle(nullptr, asked_);
+      if (waits_) shadow::Order().Finished(shadow::Order().Record(*stream_), asked_);
+    }
+    TheMonitor().Drain();
+  }
+
+ private:
+  void Report(report::Finding finding) const {
+    finding.call = request_.call;
+    finding.launched_at = Here();
+    finding.forward_at = request_.forward_at;
+    if (finding.mismatch) finding.mismatch->switched_at = LastSwitch();
+    TheMonitor().Report(finding);
+  }
+
+  SideVerdict Judge(const Transfer& transfer, bool target) {
+    SideVerdict verdict = JudgeSide(transfer, target, device_);
+    const Side& side = target ? transfer.target : transfer.source;
+    if (verdict.begin && side.in_stream_order) operands_.push_back({side.address, *verdict.begin});
+    if (verdict.only_if_refused) {
+      suspicion_ = verdict.finding;
+    } else if (verdict.finding) {
+      bad_ = true;
+      Report(*verdict.finding);
+    }
+    return verdict;
+  }
+
+  // Also works out what the host may conclude from the call's return.
+  void Judge(const Transfer& transfer) {
+    const SideVerdict target = Judge(transfer, true);
+    const SideVerdict source = Judge(transfer, false);
+    const auto on_host = [](const SideVerdict& side) {
+      return side.pageable || (side.begin && !side.device);
+    };
+    if (request_.asynchronous) {
+      waits_ |= target.pageable;
+    } else {
+      waits_ |= on_host(target) || on_host(source);
+      joins_devices_ |= target.device && source.device && target.device != source.device;
+    }
+  }
+
+  const CopyRequest& request_;
+  int device_ = 0;
+  Operands operands_;
+  std::optional<report::Finding> suspicion_;
+  std::shared_ptr<shadow::StreamOrder::Stream> stream_;
+  shadow::StreamOrder::Tick asked_ = 0;
+  bool bad_ = false;
+  bool waits_ = false;
+  bool joins_devices_ = false;
+};
+
+}  // namespace
+
+CUresult Copy(const CopyRequest& request, absl::FunctionRef<CUresult()> submit) {
+  EagerCopy copy(request);
+  Guarded([&] { copy.Check(); });
+  if (copy.bad()) return CUDA_SUCCESS;  // Dropped, like a kernel's bad store.
+  const CUresult result = submit();
+  Guarded([&] { copy.Conclude(result); });
+  return result;
+}
+
+GraphCopy::GraphCopy(const Transfer& transfer, int device) : transfer_(transfer) {
+  std::optional<Pinned> captured = AllCaptures().Find(nullptr, Addresses(transfer).bytes());
+  pinned_ = captured ? *std::move(captured) : PinTransfer(transfer, device);
+}
+
+bool GraphCopy::Check() {
+  bool good = true;
+  operands_.clear();
+  for (const bool target : {true, false}) {
+    const uint64_t address = (target ? transfer_.target : transfer_.source).address;
+    const auto pin = std::ranges::find(pinned_.pins, address, &Pin::pointer);
+    SideVerdict verdict =
+        JudgeSide(transfer_, target, pinned_.device, pin == pinned_.pins.end() ? nullptr : &*pin);
+    if (verdict.begin) operands_.push_back({address, *verdict.begin});
+    if (!verdict.finding || verdict.only_if_refused) continue;
+    report::Finding& finding = *verdict.finding;
+    finding.call = call();
+    finding.launched_at = Here();
+    finding.captured_at = pinned_.recorded_at;
+    if (finding.mismatch) finding.mismatch->switched_at = pinned_.switched_at;
+    TheMonitor().Report(finding);
+    good = false;
+  }
+  return good;
+}
+
+}  // namespace cushadow::launch

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "launch/copies.h"
+#include "launch/graph_kernel.h"
+#include "launch/replay_order.h"
+
+namespace cushadow::launch {
+
+inline constexpr std::string_view kUnknownKernels = "(a graph's kernels)";
+
+// What we know of an executable graph. It is used under its `mutex`.
+class Executable {
+ public:
+  using Call = absl::FunctionRef<CUresult()>;
+
+  // What one node of a graph runs.
+  struct Part {
+    std::vector<std::unique_ptr<GraphKernel>> kernels;
+    absl::flat_hash_map<CUgraphNode, GraphCopy> transfers;
+    std::vector<CUevent> awaited, recorded;
+    int hidden = 0;  // Conditional bodies, and whatever else the driver does not show.
+    bool copies = false;
+    bool enabled = true;
+  };
+  using Parts = absl::flat_hash_map<CUgraphNode, Part>;
+
+  explicit Executable(CUgraph graph);
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  ~Executable();
+
+  // Replaces all parts with those of `source` or, given `owner`, only that node's.
+  CUresult CopyFrom(CUgraph source, CUgraphNode owner, Call call);
+
+  CUresult SetKernel(CUgraphExec handle, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch,
+                     Call call);
+  void SetTransfer(CUgraphNode node, const Transfer& transfer);
+  void SetEvent(CUgraphNode node, CUevent event, bool recorded);
+  void SetEnabled(CUgraphNode node, bool enabled);
+  void ForgetNode(CUgraphNode node);
+  void BeforeReplay(CUgraphExec handle, CUstream stream);
+
+  // A negative `sign` takes the counts back.
+  void Count(int sign);
+
+  const CUgraph graph;  // That it was instantiated from.
+  std::mutex mutex;
+
+ private:
+  void Read(CUgraphNode node, Part& part);
+  void ReadWithoutKernels(CUgraphNode node, CUgraphNodeType type, Part& part);
+  bool MemoryChanged();
+  void CheckTransfers();
+  void PlanOrder(CUstream stream);
+  void RenewBounds(CUgraphExec handle);
+
+  // Tells the twins, in stream order, which replay this is and how the map stands.
+  absl::Status Announce(CUstream stream) const;
+
+  const std::shared_ptr<Context> context_;
+  const uint64_t replay_;
+  Parts parts_;
+  bool addressable_ = true;  // Whether our kernels' nodes are those of `graph`.
+  std::optional<uint64_t> watched_frees_;
+  std::optional<ReplayOrder> order_;
+};
+
+}  // namespace cushadow::launch

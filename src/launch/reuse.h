@@ -1,0 +1,51 @@
+// The life of pooled memory: which streams use it, and when it may be handed out again.
+#pragma once
+
+#include <cuda.h>
+
+#include <optional>
+#include <span>
+
+#include "absl/container/inlined_vector.h"
+#include "shadow/allocation_map.h"
+
+namespace cushadow::launch {
+
+// A pointer that a kernel or a copy goes by, and where its legal range begins.
+struct Operand {
+  uint64_t pointer;
+  uint64_t begin;
+};
+using Operands = absl::InlinedVector<Operand, 8>;
+
+struct Survey {
+  absl::InlinedVector<uint64_t, 4> abroad;  // Those that their pool does not order after this use.
+  std::optional<report::Allocation> divided;  // A block that seems to be an unknown pool.
+};
+
+Survey SurveyOperands(std::span<const Operand> operands, CUstream stream, int device);
+
+// Counts launches that have only such a block's bounds, and says so the first time.
+void NoteBlockBounds(const report::Allocation& divided, int launches = 1);
+
+// Says once that some allocator's tensors are not known, in a notice and in the summary.
+void NoteFallback(const std::string& reason);
+
+// After a free in the order of `stream`, or by the host without one. Returns whether other work
+// may still be using the memory: then it must not go into quarantine before it is reissued.
+bool NoteFreed(const shadow::Record& freed, std::optional<CUstream> stream);
+
+// Reports a race if memory that is handed out for `stream`, or to the host, may still be in use.
+void CheckReissue(shadow::Range range, std::optional<CUstream> stream);
+
+// For memory that is handed out in an order that we do not know.
+void ForgetUses(shadow::Range range);
+
+// For a free of an address that `call` cannot take.
+void ReportBadFree(std::string_view call, uint64_t address);
+
+// How many bytes an allocator may keep in quarantine now. None while memory is short.
+uint64_t QuarantineBudget();
+void NoteOutOfMemory();
+
+}  // namespace cushadow::launch

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <mutex>
+
+#include "absl/container/flat_hash_map.h"
+#include "launch/context.h"
+#include "shadow/stream_order.h"
+
+namespace cushadow::launch {
+
+// The context in which a stream's work runs. Null if there is none.
+std::shared_ptr<Context> ContextOf(CUstream stream);
+
+// Equal for handles that mean the same stream on one device.
+shadow::Home HomeOf(CUstream stream);
+
+// Tells the StreamOrder what the driver's streams and events stand for. A null stream is the
+// current context's legacy stream, and none may be capturing. Thread-safe.
+class Streams {
+ public:
+  using Order = shadow::StreamOrder;
+
+  // Null if the handle is bad. `context` saves asking the driver.
+  std::shared_ptr<Order::Stream> Get(CUstream stream, const Context* context = nullptr);
+
+  Order::Clock PointOf(CUstream stream);
+  Order::Clock PointOf(CUevent event);
+  void SetEvent(CUevent event, Order::Clock point);
+  void Wait(CUstream stream, const Order::Clock& point);
+
+  // Before the driver may give the handle to another.
+  void Forget(CUstream stream);
+  void Forget(CUevent event);
+  void Forget(CUcontext context);
+
+ private:
+  struct Known {
+    std::shared_ptr<Order::Stream> stream;
+    CUcontext context;
+  };
+
+  std::mutex mutex_;
+  // Default streams are known by their context too.
+  absl::flat_hash_map<std::pair<const void*, CUcontext>, Known> streams_;
+  absl::flat_hash_map<CUevent, Order::Clock> events_;
+};
+
+Streams& AllStreams();
+
+// The host has waited for all of a context's work, or without one, for all work.
+void NoteIdle(CUcontext context, shadow::StreamOrder::Tick asked);
+
+}  // namespace cushadow::launch

@@ -1,0 +1,140 @@
+#include "report/message.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace cushadow::report {
+namespace {
+
+using Cause = DeviceMismatch::Cause;
+
+std::string Bytes(uint64_t number) { return Count(number, "byte", "bytes"); }
+std::string Device(int ordinal) { return absl::StrCat("cuda:", ordinal); }
+
+std::string StreamName(uint64_t handle) {
+  return handle <= 2 ? "the default stream" : absl::StrCat("stream 0x", absl::Hex(handle));
+}
+
+bool IsFreed(const Finding& finding) {
+  return finding.kind == Kind::kUseAfterFree || finding.allocation->freed_at != StackId::kNone;
+}
+
+std::string Subject(const Finding& finding) {
+  std::string subject;
+  if (finding.argument) {
+    subject = absl::StrCat("argument ", finding.argument->index);
+    if (finding.argument->member_offset) {
+      absl::StrAppend(&subject, " (the pointer at byte ", *finding.argument->member_offset, ")");
+    }
+  }
+  if (!finding.allocation) return subject;
+  const std::string noun = (IsFreed(finding) ? "freed " : "") + Noun(*finding.allocation);
+  return absl::StrCat(subject, subject.empty() ? "" : ", ", noun.starts_with('i') ? "an " : "a ",
+                      noun, " of ", Bytes(finding.allocation->bytes));
+}
+
+std::string Mismatch(const Finding& finding) {
+  const std::string here = Device(finding.access.device);
+  const Cause cause = finding.mismatch->cause;
+  if (cause == Cause::kReadOnly) return absl::StrCat("is mapped read-only for ", here);
+  return absl::StrCat("is on ", Device(finding.allocation->device),
+                      cause == Cause::kNoGuard ? " like all of the kernel's memory, but it ran on "
+                                               : " and is not mapped for ",
+                      here);
+}
+
+}  // namespace
+
+std::string Grouped(uint64_t number) {
+  std::string digits = absl::StrCat(number);
+  for (size_t at = digits.size(); at > 3; at -= 3) digits.insert(at - 3, 1, ',');
+  return digits;
+}
+
+std::string Count(uint64_t number, std::string_view one, std::string_view many) {
+  return absl::StrCat(Grouped(number), " ", number == 1 ? one : many);
+}
+
+std::string Noun(const Allocation& allocation) {
+  if (allocation.memory == Memory::kVariable) return "module variable";
+  if (!allocation.tensor) return absl::StrCat(Name(allocation.memory), " allocation");
+  const bool on_host =
+      allocation.memory == Memory::kPinned || allocation.memory == Memory::kPageable;
+  return on_host ? absl::StrCat(Name(allocation.memory), " tensor") : "tensor";
+}
+
+std::string Headline(const Finding& finding) {
+  const Access& access = finding.access;
+  const bool sized = !finding.race && access.operation != Operation::kFree;
+  return absl::StrCat(
+      Name(finding.kind),
+      sized ? absl::StrCat(" ", Name(access.operation), " of ", Bytes(access.bytes)) : "", " on ",
+      Device(access.device));
+}
+
+std::string Whereabouts(const Finding& finding) {
+  const uint64_t address = finding.access.address;
+  if (const std::optional<SharedMemory>& shared = finding.shared) {
+    // An address is 24 bits wide, so one in the upper half stands for a negative offset.
+    const int64_t offset = static_cast<int32_t>((address - shared->begin) << 8) >> 8;
+    return absl::StrCat("at offset ", offset < 0 ? "-" : "", Grouped(std::abs(offset)),
+                        " of shared memory; the block has ", Bytes(shared->static_bytes),
+                        " static and ", Grouped(shared->dynamic_bytes), " dynamic");
+  }
+  const std::string subject = Subject(finding);
+  if (!finding.allocation) {
+    std::string_view place = "in no allocation";
+    if (finding.kind == Kind::kHostPointer) place = "in pageable host memory";
+    if (finding.kind == Kind::kMisaligned) place = "not a multiple of the access's size";
+    if (finding.kind == Kind::kInvalidCopy) place = "not the start of that much memory of its kind";
+    return absl::StrCat("address 0x", absl::Hex(address),
+                        subject.empty() ? "" : ", from " + subject + ",", " is ", place);
+  }
+  const Allocation& allocation = *finding.allocation;
+  if (finding.race) {
+    return absl::StrCat("the memory of ", subject, " was handed out again, and this use on ",
+                        StreamName(finding.race->stream), " is not ordered before that");
+  }
+  if (finding.mismatch) return absl::StrCat(subject, ", ", Mismatch(finding));
+  if (finding.kind == Kind::kInvalidFree && address == allocation.begin) {
+    return subject + (IsFreed(finding) ? " is freed again" : " cannot be freed by this call");
+  }
+  if (address < allocation.begin) {
+    return absl::StrCat(Bytes(allocation.begin - address), " before the start of ", subject);
+  }
+  if (address >= allocation.end()) {
+    return absl::StrCat(Bytes(address - allocation.end()), " past the end of ", subject);
+  }
+  if (finding.kind == Kind::kOutOfBounds || finding.kind == Kind::kInvalidCopy) {
+    return absl::StrCat("the access reaches ",
+                        Bytes(finding.access.bytes - (allocation.end() - address)),
+                        " past the end of ", subject);
+  }
+  return absl::StrCat(Bytes(address - allocation.begin), " into ", subject);
+}
+
+std::string Message(const Finding& finding) {
+  return absl::StrCat(Headline(finding), ": ", Whereabouts(finding));
+}
+
+std::string Advice(const Finding& finding) {
+  const Allocation& allocation = *finding.allocation;
+  if (finding.race) {
+    if (allocation.memory == Memory::kPinned)
+      return "keep the buffer until an event or a synchronisation shows that this use has finished";
+    return "make the allocating stream wait for this one before the free, or call PyTorch's "
+           "record_stream";
+  }
+  const std::string here = Device(finding.access.device);
+  if (finding.mismatch->cause == Cause::kNoGuard) {
+    return absl::StrCat("make ", Device(allocation.device),
+                        " current around the launch, with a device guard or cudaSetDevice");
+  }
+  if (finding.mismatch->cause == Cause::kReadOnly) return "map it for writing too";
+  if (allocation.memory == Memory::kVirtual)
+    return absl::StrCat("give ", here, " access with cuMemSetAccess");
+  return absl::StrCat(
+      "move it to ", here, ", keeping a copy for each device if it is cached, or ",
+      allocation.memory == Memory::kPooled ? "call cudaMemPoolSetAccess" : "enable peer access");
+}
+
+}  // namespace cushadow::report

@@ -1,0 +1,53 @@
+"""Holds a program's findings against its marks. See tests/programs/marks.py."""
+
+import ast
+
+from conftest import PYTHON
+
+STACKS = {
+    "CULPRIT": lambda finding: finding["stack"],
+    "RECORDED": lambda finding: finding["capture_stack"],
+    "REISSUED": lambda finding: finding["reissue_stack"],
+    "SWITCHED": lambda finding: finding["switch_stack"],
+    "ALLOCATED": lambda finding: finding["allocation"]["stack"],
+    "FREED": lambda finding: finding["allocation"]["free_stack"],
+}
+
+
+def bugs_in(script):
+    """By name: the facts that the finding must have, and the line for each mark."""
+    source, bugs = script.read_text(), {}
+    for node in ast.parse(source).body:
+        if not getattr(node, "decorator_list", None):
+            continue
+        decorator = node.decorator_list[0]
+        facts = {each.arg: eval(ast.unparse(each.value)) for each in decorator.keywords}
+        lines = list(enumerate(source.splitlines(), 1))[node.lineno : node.end_lineno]
+        marks = {mark: n for n, line in lines for mark in STACKS if line.endswith(f"# {mark}")}
+        bugs[node.name] = {"kind": decorator.args[0].value, **facts}, marks
+    return bugs
+
+
+def check_bug(runner, script, name, *, without=(), options=(), **variables):
+    facts, marks = bugs_in(script)[name]
+    result = runner.checked(PYTHON, script, name, "bug", options=options, **variables)
+    finding = result.finding
+    access = finding.get("access", {})
+    found = {**finding, "type": access.get("type"), "bytes": access.get("size")}
+    found.update(finding.get("allocation", {}))
+    assert facts.pop("says", "") in finding["message"], result
+    assert {key: found.get(key) for key in facts} == facts, result
+    assert (result.status, result.stdout) == (1, ""), result
+    for mark in marks.keys() - set(without):
+        lines = [frame["line"] for frame in STACKS[mark](finding) if frame["file"] == str(script)]
+        assert marks[mark] in lines, f"{mark}\n{result}"
+
+
+def check_fix(runner, script, name, *, options=(), **variables):
+    native = runner.native(PYTHON, script, name, "fixed", **variables)
+    result = runner.checked(PYTHON, script, name, "fixed", options=options, **variables)
+    assert native.status == 0, native
+    assert (result.status, result.findings, result.stdout) == (0, [], native.stdout), result
+    assert all(
+        summary["fallbacks"] == summary["unchecked"] == [] for summary in result.summaries
+    ), result

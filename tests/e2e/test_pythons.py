@@ -1,0 +1,62 @@
+"""Stacks and import hooks in each Python, on the fake driver and with stand-ins for frameworks."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import PROGRAMS, source_line
+
+INSTALLED = sorted(Path(os.environ.get("CUSHADOW_PYTHONS", "/none")).glob("*/bin/python"))
+SCRIPT = PROGRAMS / "frameworks.py"
+
+pytestmark = pytest.mark.parametrize(
+    "python", [sys.executable, *INSTALLED], ids=["own", *(path.parts[-3] for path in INSTALLED)]
+)
+
+
+@pytest.fixture
+def fake(fake):
+    fake.environment["PYTHONPATH"] += f":{PROGRAMS / 'stand_ins'}:{fake.folder}"
+    return fake
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "size"),
+    [
+        ("overrun", "out-of-bounds", 100),
+        ("stale_pointer", "use-after-free", 128),
+        ("side_stream", "stream-race", 128),
+    ],
+)
+def test_pool_in_python_gets_exact_bounds(fake, python, name, kind, size):
+    finding = fake.checked(python, SCRIPT, name, "bug", FRAMEWORK="cupy").finding
+    assert (finding["kind"], finding["allocation"]["size"]) == (kind, size)
+    assert source_line(finding["stack"], SCRIPT).endswith("# CULPRIT")
+    fixed = fake.checked(python, "-X", "dev", SCRIPT, name, "fixed", FRAMEWORK="cupy")
+    assert fixed.status == 0 and "WARNING" not in fixed.stderr, fixed
+
+
+def package(folder, name, source=""):
+    (folder / name).mkdir(parents=True)
+    (folder / name / "__init__.py").write_text(source)
+
+
+def test_settings_are_made_for_the_frameworks_themselves(fake, python):
+    show = "import os; print(os.environ.get('XLA_PYTHON_CLIENT_ALLOCATOR'))"
+    package(fake.folder, "other/jax", show)
+    package(fake.folder, "jax", show)
+    script = "import driver, other.jax, importlib; importlib.import_module('jax'); driver.Gpu()"
+    assert fake.checked(python, "-c", script).stdout == "None\ncuda_async\n"
+    chosen = fake.checked(python, "-c", script, XLA_PYTHON_CLIENT_ALLOCATOR="bfc")
+    assert chosen.stdout == "bfc\nbfc\n" and "JAX" in chosen.summary["fallbacks"][0]
+
+
+def test_unknown_layout_turns_the_hook_off(fake, python):
+    shutil.copytree(PROGRAMS / "stand_ins", fake.folder / "changed")
+    memory = fake.folder / "changed/cupy/cuda/memory.py"
+    memory.write_text(memory.read_text().replace("_set_thread_local", "_set_local"))
+    paths = f"{fake.folder / 'changed'}:{PROGRAMS}"
+    result = fake.checked(python, SCRIPT, "overrun", "fixed", FRAMEWORK="cupy", PYTHONPATH=paths)
+    assert result.status == 0 and "unknown layout" in result.summary["fallbacks"][0], result

@@ -1,0 +1,118 @@
+"""Usage: torch_allocator.py NAME. What only PyTorch's own allocator does. See c10.py."""
+
+import ctypes
+import mmap
+import random
+import sys
+
+from c10 import Allocator, Word, function
+from driver import Gpu, call, make, zeros
+
+MIB = 1 << 20
+
+
+def free_memory():
+    return make("cuMemGetInfo_v2", ctypes.byref(Word()))
+
+
+def recorded_stream(gpu, allocator):
+    side = make("cuStreamCreate", 1)
+    for _ in range(3):
+        tensor = allocator.empty(128)
+        gpu.launch("fill", 1, 32, tensor.address, 32, 1, stream=side)
+        allocator.record_stream(tensor, side)
+        del tensor
+
+
+def first_tensor_freed_by_the_driver(_gpu, allocator):
+    tensor = allocator.empty(100)
+    call("cuMemFree_v2", tensor.address)
+
+
+def raw_overrun(gpu, allocator):
+    gpu.launch("fill", 1, 32, allocator.call("9raw_allocEm", 100), 26, 1)
+
+
+def pageable_overrun(_gpu, _allocator):
+    allocate = ctypes.CDLL(None)._ZN3c109alloc_cpuEm
+    allocate.restype = Word
+    call("cuMemcpyDtoH_v2", allocate(Word(100)), zeros(26), 104)
+
+
+def churn(_gpu, allocator):
+    """Prints how many new tensors landed in one of the last ten that were freed."""
+    random.seed(0)
+    live, freed, landed = [], [], 0
+    for _ in range(5000):
+        size = random.choice([100, 512, 4096, 70_000])
+        live.append((allocator.empty(size), size))
+        begin = live[-1][0].address
+        landed += any(begin < end and start < begin + size for start, end in freed[-10:])
+        if len(live) > 50:
+            tensor, size = live.pop(random.randrange(50))
+            freed.append((tensor.address, tensor.address + size))
+            del tensor
+    print(landed)
+
+
+def memory_comes_back(_gpu, allocator):
+    before = free_memory()
+    for size in (100, 100, 3 * MIB, 3 * MIB):
+        allocator.empty(size)
+    allocator.empty_cache()
+    print(before - free_memory())
+
+
+def fills_the_card(_gpu, allocator):
+    """Takes nearly all that it measures, in sizes that leave no room for a redzone."""
+    cache = [allocator.empty(16 * MIB) for _ in range(free_memory() // (16 * MIB))]
+    for _ in range(20):
+        cache.pop()
+        cache.append(allocator.empty(16 * MIB))
+
+
+def card_taken_by_another(_gpu, allocator):
+    """The memory goes after the quarantine has seen that there was plenty."""
+    for _ in range(2):
+        tensor = allocator.empty(11 * MIB)
+    del tensor
+    ctypes.CDLL(None).setenv(b"FAKE_MEMORY", b"30", 1)
+    tensors = [allocator.empty(11 * MIB) for _ in range(2)]
+    print(len(tensors), ctypes.CDLL("libstdc++.so.6")._ZSt19uncaught_exceptionsv())
+
+
+def unknown_layout(_gpu, allocator):
+    tensor = Word * 4
+    real = function(allocator.table[3], Word, Word, Word)
+    real(ctypes.addressof(result := tensor()), allocator.object, 100)
+    print(result[0] != 0)
+
+
+def swap_slots(allocator):
+    table = ctypes.addressof(allocator.table)
+    page = Word(table - table % mmap.PAGESIZE)
+    ctypes.CDLL(None).mprotect(page, 2 * mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE)
+    allocator.table[2], allocator.table[3] = allocator.table[3], allocator.table[2]
+
+
+def two_virtual_devices(gpu, allocator):
+    """Prints the device of each tensor; the last launch has the wrong one."""
+    tensors = []
+    for device in (0, 1):
+        allocator.runtime.cudaSetDevice(device)
+        tensors.append(allocator.empty(128))
+        gpu.launch("fill", 1, 32, tensors[-1].address, 32, 1)
+    print([tensor.pointer.device >> 8 & 0xFF for tensor in tensors], flush=True)
+    gpu.launch("copy4", 1, 32, *(tensor.address for tensor in tensors))
+
+
+def main(name):
+    allocator = Allocator()
+    if name == "unknown_layout":
+        swap_slots(allocator)
+    globals()[name](Gpu(), allocator)
+    call("cuCtxSynchronize")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
