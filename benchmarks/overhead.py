@@ -38,12 +38,12 @@ class Run:
         if self.process.stdout.readline() != "ready\n":
             sys.exit("a workload could not start")
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self, lines: int = 1) -> dict[str, Any]:
         output, _ = self.process.communicate("go\n")
         if self.process.returncode:
             sys.exit(f"a workload ended with status {self.process.returncode}")
-        result: dict[str, Any] = json.loads(output.splitlines()[-1])
-        return result
+        results = map(json.loads, output.splitlines()[-lines:])
+        return {key: value for result in results for key, value in result.items()}
 
     def checked_share(self) -> float:
         records = [json.loads(line) for line in self.log.read_text().splitlines()]
@@ -68,7 +68,7 @@ def start(options: argparse.Namespace, workload: str, folder: Path) -> list[Run]
 
 
 def print_times(workload: str, runs: list[Run]) -> None:
-    results = [run.finish() for run in runs]
+    results = [run.finish(lines=2) for run in runs]
     pairs = list(zip(results[::2], results[1::2]))
     ratios = [checked["step_ms"] / native["step_ms"] for native, checked in pairs]
     delays = [checked["first_step_s"] - native["first_step_s"] for native, checked in pairs]
@@ -77,6 +77,10 @@ def print_times(workload: str, runs: list[Run]) -> None:
         f"{statistics.median(native['step_ms'] for native, _ in pairs):.1f}",
         f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
         f"{statistics.median(delays):+.1f} ({min(delays):+.1f} to {max(delays):+.1f})",
+        *(
+            " to ".join(f"{max(each[key] for each in results[first::2]):,}" for first in (0, 1))
+            for key in ("gpu_mib", "peak_mib")
+        ),
         f"{min(run.checked_share() for run in runs[1::2]):.1%}",
         "same" if len({result["loss"] for result in results}) == 1 else "varies",
     ]
@@ -105,8 +109,9 @@ def main() -> None:
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {min(unknown)}")
     if not options.kernels:
-        print("| Workload | Native step, ms | Step ratio | First step, s | Checked | Loss |")
-        print("|---|---|---|---|---|---|")
+        columns = ["Workload", "Native step, ms", "Step ratio", "First step, s"]
+        columns += ["GPU memory, MiB", "PyTorch's peak, MiB", "Checked", "Loss"]
+        print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
     with tempfile.TemporaryDirectory() as folder:
         started = {name: start(options, name, Path(folder)) for name in options.workloads}
         for run in itertools.chain(*started.values()):

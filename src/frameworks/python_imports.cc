@@ -128,7 +128,28 @@ void BeforeModuleRuns(std::string_view path) {
   if (launch::HasVirtualDevices() && begins("torch")) Prepare("torch");
 }
 
+int Audit(const char* event, Object arguments, void* unused);
+
+// Python ends by freeing its record of our hook. With -X dev it has since put a checking allocator
+// in place, which would abort at a block from before its time.
+void SpareHookRecord() {
+  constexpr int kRawDomain = 0;
+  static struct {
+    std::array<void*, 4> others;
+    void (*free)(void* context, void* block);
+  } original, ours;
+  Python<"PyMem_GetAllocator", void>(kRawDomain, &original);
+  ours = original;
+  ours.free = [](void* context, void* block) {
+    if (block == nullptr || static_cast<void**>(block)[1] != reinterpret_cast<void*>(&Audit))
+      return original.free(context, block);
+    Python<"PyMem_SetAllocator", void>(kRawDomain, &original);
+  };
+  Python<"PyMem_SetAllocator", void>(kRawDomain, &ours);
+}
+
 int Audit(const char* event, Object arguments, void* /*unused*/) {
+  if (std::string_view(event) == "cpython._PySys_ClearAuditHooks") SpareHookRecord();
   if (std::string_view(event) != "exec") return 0;
   Object file = Python<"PyObject_GetAttrString">(Python<"PyTuple_GetItem">(arguments, ssize_t{0}),
                                                  "co_filename");

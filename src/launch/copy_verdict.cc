@@ -97,9 +97,9 @@ class Judge {
     const std::optional<shadow::Range> range =
         pin != nullptr ? pin->Reach(map) : map.Find(side_.address);
     if (!range) {
-      const bool in_pool = map.Block(side_.address).has_value();
-      if (in_pool && !IsWholePages(map)) BlameStray(map);
-      return in_pool;
+      const bool in_block = map.IsInPaddedBlock(side_.address);
+      if (in_block && !IsWholePages(map)) BlameStray(map);
+      return in_block;
     }
     if (range->begin == range->end) {
       Blame(Kind::kUseAfterFree, map.Departed(pin->target));

@@ -102,6 +102,11 @@ std::optional<Record> AllocationMap::View::Block(uint64_t address) const {
   return block != nullptr && block->Contains(address) ? std::optional(*block) : std::nullopt;
 }
 
+bool AllocationMap::View::IsInPaddedBlock(uint64_t address) const {
+  const Record* block = map_.BlockBefore(address);
+  return block != nullptr && Covers(*block, address);
+}
+
 Record* AllocationMap::View::Owner(uint64_t begin) {
   const auto tensor = map_.tensors_.find(begin);
   if (tensor != map_.tensors_.end() && !tensor->second.open) return &tensor->second;

@@ -79,6 +79,7 @@ class AllocationMap {
 
     // The block that holds `address`, even if it is a pool.
     std::optional<Record> Block(uint64_t address) const;
+    bool IsInPaddedBlock(uint64_t address) const;
 
     // The tensor or block of the legal range that begins here, or null. Good while the view lives.
     Record* Owner(uint64_t begin);

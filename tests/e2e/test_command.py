@@ -4,7 +4,6 @@ import re
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 from conftest import BUILD, CUSHADOW, LIBRARY, PROGRAMS, PYTHON
@@ -58,27 +57,10 @@ def test_two_folders_work_wherever_they_are_copied(fake):
 def test_library_exports_only_what_it_replaces():
     listing = subprocess.check_output(["nm", "-D", "--defined-only", LIBRARY], text=True)
     names = {line.split()[-1] for line in listing.splitlines()}
-    others = {name for name in names if not re.match(r"cu(pti)?[A-Z]|_ZN(2at|3c10)", name)}
+    expected = r"cu(pti)?[A-Z]|cushadow_(on|runtime)_|_ZN(2at|3c10)"
+    others = {name for name in names if not re.match(expected, name)}
     assert "cuLaunchKernel" in names
     assert others == {"dlsym", "_exit", "_Exit", "InitializeInjection"}
-
-
-def interpreters():
-    found = [shutil.which(f"python3.{minor}") for minor in range(9, 15)]
-    found += map(str, Path.home().glob(".pyenv/versions/3.*/bin/python"))
-    probe = "import ctypes, sys; assert sys.version_info >= (3, 9)"
-    return sorted(
-        path
-        for path in filter(None, found)
-        if not subprocess.run([path, "-c", probe], capture_output=True, check=False).returncode
-    )
-
-
-@pytest.mark.parametrize("python", interpreters())
-def test_every_installed_python_gives_its_lines(fake, python):
-    frame = next(f for f in fake.checked(python, *BUG).finding["stack"] if f["file"] == str(BUG[0]))
-    assert frame["function"] == "one_past_the_end"
-    assert BUG[0].read_text().splitlines()[frame["line"] - 1].endswith("# CULPRIT")
 
 
 def test_odd_file_name_stays_text(fake):

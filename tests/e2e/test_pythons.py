@@ -2,18 +2,28 @@
 
 import os
 import shutil
-import sys
+import subprocess
 from pathlib import Path
 
 import pytest
 from conftest import PROGRAMS, source_line
 
-INSTALLED = sorted(Path(os.environ.get("CUSHADOW_PYTHONS", "/none")).glob("*/bin/python"))
 SCRIPT = PROGRAMS / "frameworks.py"
 
-pytestmark = pytest.mark.parametrize(
-    "python", [sys.executable, *INSTALLED], ids=["own", *(path.parts[-3] for path in INSTALLED)]
-)
+
+def interpreters():
+    found = [shutil.which(f"python3.{minor}") for minor in range(9, 15)]
+    found += map(str, Path.home().glob(".pyenv/versions/3.*/bin/python"))
+    found += map(str, Path(os.environ.get("CUSHADOW_PYTHONS", "/none")).glob("*/bin/python"))
+    probe = "import ctypes, sys; assert sys.version_info >= (3, 9)"
+    return sorted(
+        path
+        for path in filter(None, found)
+        if not subprocess.run([path, "-c", probe], capture_output=True, check=False).returncode
+    )
+
+
+pytestmark = pytest.mark.parametrize("python", interpreters())
 
 
 @pytest.fixture
@@ -33,6 +43,7 @@ def fake(fake):
 def test_pool_in_python_gets_exact_bounds(fake, python, name, kind, size):
     finding = fake.checked(python, SCRIPT, name, "bug", FRAMEWORK="cupy").finding
     assert (finding["kind"], finding["allocation"]["size"]) == (kind, size)
+    assert name in [frame["function"] for frame in finding["stack"]]
     assert source_line(finding["stack"], SCRIPT).endswith("# CULPRIT")
     fixed = fake.checked(python, "-X", "dev", SCRIPT, name, "fixed", FRAMEWORK="cupy")
     assert fixed.status == 0 and "WARNING" not in fixed.stderr, fixed

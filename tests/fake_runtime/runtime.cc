@@ -61,6 +61,11 @@ int cudaGetDeviceProperties_v2(char* properties, int device) {
 }
 
 int cudaDriverGetVersion(int* version) { return cuDriverGetVersion(version); }
+int cudaGetDriverEntryPointByVersion(const char* name, void** out, int version, cuuint64_t flags,
+                                     int* status) {
+  *status = 0;
+  return cuGetProcAddress(name, out, version, flags, nullptr);
+}
 int cudaGetLastError() { return 0; }
 const char* cudaGetErrorString(int /*error*/) { return "an error of the fake runtime"; }
 const char* cudaGetErrorName(int error) { return cudaGetErrorString(error); }

@@ -9,11 +9,19 @@ Word = ctypes.c_uint64
 
 
 class DataPtr(ctypes.Structure):
-    _fields_ = [("data", Word), ("deleter", Word), ("context", Word), ("device", Word)]
+    _fields_ = (
+        ("data", Word),
+        ("deleter", Word),
+        ("context", Word),
+        ("device", Word),
+    )
 
 
 class CudaStream(ctypes.Structure):
-    _fields_ = [("device", Word), ("id", Word)]
+    _fields_ = (
+        ("device", Word),
+        ("id", Word),
+    )
 
 
 def function(address, *arguments):
@@ -29,7 +37,7 @@ class Tensor:
 
 
 class Allocator:
-    def __init__(self):
+    def __init__(self, before_start=None):
         path = Path(os.environ["C10"]) / "libc10_cuda.so"
         # The runtime is found by its name before the wheel's own search path is tried.
         dynamic = subprocess.check_output(["readelf", "-d", path], text=True)
@@ -47,6 +55,12 @@ class Allocator:
             for name, offset in offsets.items()
             if "22NativeCachingAllocator" in name and base + offset in self.table
         }
+        self.has_context = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int8)(lambda _: True)
+        for name in offsets:
+            if "20setHasPrimaryContext" in name and "." not in name:
+                self.library[name](self.has_context)
+        if before_start:
+            before_start(self)
         self.call("4initEi", int(os.environ.get("DEVICES", "1")))
 
     def slot(self, method):

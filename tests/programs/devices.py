@@ -1,4 +1,4 @@
-"""Usage: devices.py MEMORY GRANT USE. Memory of device 1 is used from device 0, on the fake driver."""
+"""Usage: devices.py MEMORY GRANT USE. Device 0 uses memory of device 1, on the fake driver."""
 
 import ctypes
 import struct
@@ -33,7 +33,7 @@ def registered(flags):
 
 
 class Handle(ctypes.Structure):
-    _fields_ = [("words", ctypes.c_uint64 * 8)]
+    _fields_ = (("words", ctypes.c_uint64 * 8),)
 
 
 def imported(opener):

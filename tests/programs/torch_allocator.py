@@ -107,9 +107,7 @@ def two_virtual_devices(gpu, allocator):
 
 
 def main(name):
-    allocator = Allocator()
-    if name == "unknown_layout":
-        swap_slots(allocator)
+    allocator = Allocator(swap_slots if name == "unknown_layout" else None)
     globals()[name](Gpu(), allocator)
     call("cuCtxSynchronize")
 
