@@ -2,7 +2,7 @@
 // freed.
 //
 // Its frees cannot be delayed, since it tells its own tensors by their deleter. So when it hands
-// out memory that was freed lately, that block goes into quarantine and we ask again.
+// out memory that was freed lately, that block goes into quarantine, and the program gets another.
 #pragma once
 
 #include <cuda.h>

@@ -113,7 +113,7 @@ class OneFree {
   bool Hold() {
     const uint64_t budget = launch::QuarantineBudget();
     const uint64_t bytes = block_->bytes + block_->padding;
-    if (!shadow::Quarantine<Held>::Fits(bytes, budget)) return false;
+    if (!shadow::FitsQuarantine(bytes, budget)) return false;
     Held held{request_.address, request_.kind, ContextOf(*block_), request_.stream,
               block_->rights.pool};
     if (request_.stream) {

@@ -80,9 +80,26 @@ inline constexpr auto kSetGraphNode = [](auto real, CUgraphExec executable, CUgr
   });
 };
 
+// The driver refuses a node that leaves its own block, and does not say why.
+template <class Content>
+CUresult ExplainRefusal(CUresult result, const Content* content) {
+  if (result != CUDA_ERROR_INVALID_VALUE || content == nullptr) return result;
+  launch::Guarded([&] {
+    const int device = launch::DeviceOf(launch::AllContexts().Current().get());
+    launch::GraphCopy(launch::TransferOf(*content), device).Check();
+  });
+  return result;
+}
+
+inline constexpr auto kAddGraphTransfer = [](auto real, CUgraphNode* out, CUgraph graph,
+                                             const CUgraphNode* after, size_t count,
+                                             const auto* content, CUcontext context) {
+  return ExplainRefusal(real(out, graph, after, count, content, context), content);
+};
+
 inline constexpr auto kSetGraphTransfer = [](auto real, CUgraphExec executable, CUgraphNode node,
                                              const auto* content, CUcontext context) {
-  return IfSucceeded(real(executable, node, content, context), [&] {
+  return IfSucceeded(ExplainRefusal(real(executable, node, content, context), content), [&] {
     launch::AllGraphs().SetTransfer(executable, node, launch::TransferOf(*content));
   });
 };

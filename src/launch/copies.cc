@@ -39,7 +39,8 @@ class EagerCopy {
     const std::shared_ptr<Context> context = ContextOf(request_.stream);
     if (!context || ProcessOptions().debug_shrink != 0) return;
     device_ = DeviceOf(context.get());
-    if (IsCapturing(request_.stream)) {
+    captured_ = IsCapturing(request_.stream);
+    if (captured_) {
       for (const Transfer& each : request_.transfers)
         AllCaptures().Add(nullptr, Addresses(each).bytes(), PinTransfer(each, device_));
       return;
@@ -62,6 +63,9 @@ class EagerCopy {
   }
 
   void Conclude(CUresult result) {
+    if (result == CUDA_ERROR_INVALID_VALUE && captured_) {
+      for (const Transfer& each : request_.transfers) Judge(each);
+    }
     if (result == CUDA_ERROR_INVALID_VALUE && suspicion_) Report(*suspicion_);
     if (result == CUDA_SUCCESS && stream_) {
       if (joins_devices_) NoteIdle(nullptr, asked_);
@@ -113,6 +117,7 @@ class EagerCopy {
   std::optional<report::Finding> suspicion_;
   std::shared_ptr<shadow::StreamOrder::Stream> stream_;
   shadow::StreamOrder::Tick asked_ = 0;
+  bool captured_ = false;
   bool bad_ = false;
   bool waits_ = false;
   bool joins_devices_ = false;
@@ -135,6 +140,7 @@ GraphCopy::GraphCopy(const Transfer& transfer, int device) : transfer_(transfer)
 }
 
 bool GraphCopy::Check() {
+  if (ProcessOptions().debug_shrink != 0) return true;
   bool good = true;
   operands_.clear();
   for (const bool target : {true, false}) {

@@ -32,7 +32,7 @@ class GraphCopy {
   const Pinned& pinned() const { return pinned_; }
   const Operands& operands() const { return operands_; }
 
-  // Before a replay. Returns whether it was good.
+  // Before a replay, or after the driver has refused it. Returns whether it was good.
   bool Check();
 
  private:

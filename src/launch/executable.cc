@@ -54,6 +54,15 @@ void PutTwinsIn(Parts& parts) {
   });
 }
 
+// Returns whether all are good.
+bool CheckTransfers(Parts& parts) {
+  bool good = true;
+  for (auto& [owner, part] : parts) {
+    for (auto& [node, transfer] : part.transfers) good &= !part.enabled || transfer.Check();
+  }
+  return good;
+}
+
 }  // namespace
 
 Executable::Executable(CUgraph graph)
@@ -83,6 +92,7 @@ CUresult Executable::CopyFrom(CUgraph source, CUgraphNode owner, Call call) {
     result = call();
     Each(fresh, [&](GraphKernel& kernel) { kernel.GiveUp(refusal); });
   }
+  if (result == CUDA_ERROR_INVALID_VALUE) Guarded([&] { CheckTransfers(fresh); });
   if (result != CUDA_SUCCESS) return result;
   if (owner == nullptr) parts_.clear();
   for (auto& [node, part] : fresh) parts_[node] = std::move(part);
@@ -141,7 +151,7 @@ void Executable::BeforeReplay(CUgraphExec handle, CUstream stream) {
   const ScopedContext scope(context_->handle());
   if (MemoryChanged()) {
     RenewBounds(handle);
-    CheckTransfers();
+    if (!CheckTransfers(parts_)) watched_frees_.reset();
     order_.reset();
   }
   if (!order_ || order_->stream() != stream) PlanOrder(stream);
@@ -218,15 +228,6 @@ void Executable::ReadWithoutKernels(CUgraphNode node, CUgraphNodeType type, Part
 bool Executable::MemoryChanged() {
   const uint64_t now = shadow::AllocationMap::View(shadow::Allocations()).watched_frees();
   return std::exchange(watched_frees_, now) != now;
-}
-
-void Executable::CheckTransfers() {
-  if (ProcessOptions().debug_shrink != 0) return;
-  for (auto& [owner, part] : parts_) {
-    for (auto& [node, transfer] : part.transfers) {
-      if (part.enabled && !transfer.Check()) watched_frees_.reset();
-    }
-  }
 }
 
 void Executable::PlanOrder(CUstream stream) {

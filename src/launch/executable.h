@@ -59,7 +59,6 @@ class Executable {
   void Read(CUgraphNode node, Part& part);
   void ReadWithoutKernels(CUgraphNode node, CUgraphNodeType type, Part& part);
   bool MemoryChanged();
-  void CheckTransfers();
   void PlanOrder(CUstream stream);
   void RenewBounds(CUgraphExec handle);
 

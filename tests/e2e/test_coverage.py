@@ -1,8 +1,10 @@
 """On real workloads, twins change no result, and their checks notice smaller bounds."""
 
+import copy
 import csv
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import PROGRAMS, PYTHON, ROOT, needs
@@ -14,7 +16,8 @@ OPERATORS = [(PROGRAMS / "operators.py", shard, SHARDS) for shard in range(SHARD
 TRAINERS = [
     (ROOT / "benchmarks/train.py", name, 3) for name in ("resnet50", "gpt2", "compiled", "tiny")
 ]
-WORKLOADS = pytest.mark.parametrize("program", TRAINERS + OPERATORS, ids=lambda program: program[1])
+EVERY_PROGRAM = pytest.mark.parametrize("program", TRAINERS + OPERATORS, ids=lambda each: each[1])
+WORKLOADS = {**{trainer[1]: [trainer] for trainer in TRAINERS}, "operators": OPERATORS}
 SECTOR_KINDS = ("ld", "st", "atom", "red")
 
 
@@ -62,14 +65,23 @@ def sectors_touched(gpu, program, kernels):
     return {row[-1] for row in rows}
 
 
-@WORKLOADS
+@EVERY_PROGRAM
 def test_bounds_of_zero_are_noticed_by_all_kernels_that_touch_memory(gpu, program):
     noticed, unnoticed = shrink(gpu, program, 2**32 - 1)
     assert noticed
     assert not unnoticed or sectors_touched(gpu, program, unnoticed) == {"0"}, unnoticed
 
 
-@WORKLOADS
-def test_cut_of_16_bytes_is_noticed(gpu, program):
-    noticed, unnoticed = shrink(gpu, program, 16)
-    assert len(noticed) >= 0.95 * (len(noticed) + len(unnoticed)) > 0, unnoticed
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_cut_of_16_bytes_is_noticed(gpu, workload):
+    """Each of the workload's kernels counts once, in whichever shards it runs."""
+
+    def shrink_apart(program):
+        runner = copy.copy(gpu)
+        runner.log = gpu.folder / f"{program[1]}.jsonl"
+        return shrink(runner, program, 16)
+
+    with ThreadPoolExecutor(SHARDS) as pool:
+        results = list(pool.map(shrink_apart, WORKLOADS[workload]))
+    noticed, others = (set().union(*lists) for lists in zip(*results))
+    assert len(noticed) >= 0.95 * len(noticed | others) > 0, others - noticed

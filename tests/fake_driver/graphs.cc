@@ -36,6 +36,13 @@ struct CUgraphExec_st {
 
 namespace {
 
+bool Fits(CUdeviceptr address, size_t bytes) {
+  CUdeviceptr begin = 0;
+  size_t whole = 0;
+  return cuMemGetAddressRange(&begin, &whole, address) == CUDA_SUCCESS &&
+         address + bytes <= begin + whole;
+}
+
 void Flatten(CUgraph_st& graph, CUgraphExec_st& executable) {
   for (CUgraphNode_st& node : graph.nodes) {
     if (node.child) {
@@ -123,6 +130,11 @@ CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
 CUresult cuGraphInstantiate(CUgraphExec* out, CUgraph graph, unsigned long long /*flags*/) {
   *out = new CUgraphExec_st();
   Flatten(*graph, **out);
+  for (const auto& [owner, node] : (*out)->launches) {
+    if (node.type == CU_GRAPH_NODE_TYPE_MEMSET &&
+        !Fits(node.set.dst, node.set.width * node.set.elementSize))
+      return CUDA_ERROR_INVALID_VALUE;
+  }
   return CUDA_SUCCESS;
 }
 
@@ -170,6 +182,7 @@ CUresult cuGraphMemsetNodeGetParams(CUgraphNode node, CUDA_MEMSET_NODE_PARAMS* s
 
 CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node,
                                         const CUDA_MEMCPY3D* copy, CUcontext /*context*/) {
+  if (!Fits(copy->dstDevice, copy->WidthInBytes)) return CUDA_ERROR_INVALID_VALUE;
   executable->Find(node)->copy = *copy;
   return CUDA_SUCCESS;
 }

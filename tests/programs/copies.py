@@ -126,10 +126,18 @@ def memset_of_rows(bug):
 
 
 @finds("invalid-copy", size=40, call="a memset node")
-def captured_memset(bug):
+def memset_that_the_driver_refuses(bug):
     out, graph = zeros(10), ctypes.c_uint64()  # ALLOCATED
     with capturing(graph) as stream:
         call("cuMemsetD32Async", out, 7, 10 + bug, stream)  # RECORDED
+    make("cuGraphInstantiateWithFlags", graph, 0)  # CULPRIT
+
+
+@finds("invalid-copy", size=512, call="a memset node")
+def captured_memset_into_the_redzone(bug):
+    out, graph = zeros(128), ctypes.c_uint64()  # ALLOCATED
+    with capturing(graph) as stream:
+        call("cuMemsetD32Async", out, 7, 128 + bug, stream)  # RECORDED
     executable = make("cuGraphInstantiateWithFlags", graph, 0)
     call("cuGraphLaunch", executable, 0)  # CULPRIT
     return read(out, 10)
@@ -147,18 +155,30 @@ def freed_between_replays(bug):
     return read(out, 10)
 
 
-@finds("invalid-copy", size=36, call="a copy node")
-def node_updated(bug):
-    source, graph, context = array(range(10)), make("cuGraphCreate", 0), make("cuCtxGetCurrent")
-    copy = box(zeros(10), source, (40, 1, 1), (40, 1), (40, 1))
-    node = make("cuGraphAddMemcpyNode", graph, None, 0, copy, context)
+def graph_of_a_copy(size):
+    """Returns the executable, and what cuGraphExecMemcpyNodeSetParams takes for another target."""
+    source, graph, context = array(range(200)), make("cuGraphCreate", 0), make("cuCtxGetCurrent")
+    shape = (size, 1, 1), (size, 1), (size, 1)
+    node = make("cuGraphAddMemcpyNode", graph, None, 0, box(empty(size), source, *shape), context)
     executable = make("cuGraphInstantiateWithFlags", graph, 0)
     call("cuGraphLaunch", executable, 0)
-    out = zeros(10 - bug)  # ALLOCATED
-    copy = box(out, source, (40, 1, 1), (40, 1), (40, 1))
-    call("cuGraphExecMemcpyNodeSetParams", executable, node, copy, context)  # RECORDED
+    return executable, lambda out: (executable, node, box(out, source, *shape), context)
+
+
+@finds("invalid-copy", size=512, call="a copy node")
+def node_updated(bug):
+    executable, into = graph_of_a_copy(512 + 4 * bug)
+    out = zeros(128)  # ALLOCATED
+    call("cuGraphExecMemcpyNodeSetParams", *into(out))  # RECORDED
     call("cuGraphLaunch", executable, 0)  # CULPRIT
-    return read(out, 9)
+    return read(out, 128)
+
+
+@finds("invalid-copy", size=36, call="a copy node")
+def update_that_the_driver_refuses(bug):
+    _, into = graph_of_a_copy(36 + 4 * bug)
+    out = zeros(9)  # ALLOCATED
+    call("cuGraphExecMemcpyNodeSetParams", *into(out))  # CULPRIT
 
 
 if __name__ == "__main__":

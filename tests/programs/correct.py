@@ -168,6 +168,8 @@ def two_frameworks():
 
 def numba_arrays():
     import numpy
+
+    numpy.row_stack = numpy.vstack  # Numba still asks for it.
     from numba import cuda
 
     @cuda.jit
