@@ -1,3 +1,6 @@
+# Each launch makes many calls into libc, and reads a few words of thread-local storage.
+add_compile_options(-fno-plt -ftls-model=initial-exec)
+
 # One library for each folder. Each may use only those listed before it.
 function(add_folder name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cc)

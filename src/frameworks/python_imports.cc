@@ -38,7 +38,7 @@ void Drop(Object object) { Python<"Py_DecRef", void>(object); }
 
 // What python_hooks.py calls, with the GIL.
 
-using Held = shadow::Quarantine<Object>;
+struct Held : shadow::Quarantine<Object> {};
 enum Flags : uint8_t { kOnHost = 1, kForAllDevices = 2 };
 
 void Issue(void* data, size_t bytes, size_t block_bytes, CUstream stream, int flags) {

@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/options.h"
 #include "frameworks/tensors.h"
 #include "frameworks/torch_blocks.h"
 #include "frameworks/torch_host.h"
@@ -34,6 +36,7 @@ enum Wrapped : uint8_t {
   kEndPool,
   kEmptyCache,
   kStatistics,
+  kRecordStream,
   kRaw,
   kRawForStream,
   kWrappedCount
@@ -86,9 +89,9 @@ DataPtr* AllocateTensor(DataPtr* result, void* allocator, size_t bytes) {
     if (!block.cached) return TakeOffRedzone(block, bytes);
     const std::optional<CUstream> stream = CurrentStream(block.pointer.device.index);
     NoteReissue(block.range(), stream);
-    if (stream && may_quarantine && pools_in_use == 0)
-      AvoidFreedMemory(original_allocate, allocator, bytes, *stream, block);
     AddTensor(block, bytes, stream);
+    if (may_quarantine && pools_in_use == 0 && !launch::AllContexts().capturing())
+      DivertFree(block.pointer);
   });
   *result = block.pointer;
   return result;
@@ -113,9 +116,16 @@ Word AllocateRaw(Word allocator, Word bytes, Word stream, Word d, Word e, Word f
 
 template <Wrapped Which>
 Word CountPool(Word a, Word b, Word c, Word d, Word e, Word f) {
+  ++pools_in_use;  // Other threads may allocate meanwhile.
+  const absl::Cleanup leave = [] { --pools_in_use; };
   const Word result = originals[Which](a, b, c, d, e, f);
   pools_in_use += Which == kBeginPool ? 1 : -1;
   return result;
+}
+
+Word RecordStream(Word allocator, Word pointer, Word c, Word d, Word e, Word f) {
+  UndivertFree(*reinterpret_cast<DataPtr*>(pointer));
+  return originals[kRecordStream](allocator, pointer, c, d, e, f);
 }
 
 // The program must not take blocks in quarantine for its own.
@@ -132,9 +142,8 @@ void NoteMemoryUse(void* data, int64_t bytes) {
     const TorchBlock block{{data}, static_cast<uint64_t>(bytes)};
     launch::ForgetUses(block.range());
     AddTensor(block, bytes, std::nullopt);
-  } else if (const std::optional<FreedTensor> freed = FreeTensor(data)) {
-    NoteTorchFree(freed->record,
-                  may_quarantine && !freed->record.private_pool && !freed->record.open);
+  } else {
+    NoteTorchFree(data);
   }
 }
 
@@ -187,7 +196,10 @@ bool WrapMethods(const Slots& slots) {
   wrap(slots.Find({"::raw_alloc("}), &AllocateRaw<kRaw>, kRaw);
   wrap(slots.Find({"::raw_alloc_with_stream("}), &AllocateRaw<kRawForStream>, kRawForStream);
   wrap(slots.Find({"::getDeviceStats("}), &ReleaseFirst<kStatistics>, kStatistics);
-  return wrap(slots.Find({"::emptyCache("}), &ReleaseFirst<kEmptyCache>, kEmptyCache) && pools;
+  return wrap(slots.Find({"::emptyCache("}), &ReleaseFirst<kEmptyCache>, kEmptyCache) &&
+         wrap(slots.Find({"NativeCachingAllocator::recordStream("}), &RecordStream,
+              kRecordStream) &&
+         pools;
 }
 
 void FallBack(std::string_view problem) {
@@ -219,14 +231,13 @@ void HookTorchAllocator() {
 
   current_stream = TorchSymbol<GetStream>(kLibrary, "_ZN3c104cuda20getCurrentCUDAStreamEa");
   handle_of = TorchSymbol<GetHandle>(kLibrary, "_ZNK3c104cuda10CUDAStream6streamEv");
-  may_quarantine = WrapMethods(slots);
-  if (!may_quarantine)
+  const bool wrapped = WrapMethods(slots);
+  may_quarantine = wrapped && ProcessOptions().quarantine != 0;
+  if (!wrapped)
     report::Notice(
         "this PyTorch's allocator has unknown methods, so freed tensors get no quarantine");
   if (current_stream == nullptr || handle_of == nullptr)
-    report::Notice(
-        "this PyTorch's streams are unknown, so its tensors get no quarantine and no check for "
-        "races");
+    report::Notice("this PyTorch's streams are unknown, so its tensors get no check for races");
   if (!Replace(VirtualTable(*allocator)[kAllocateSlot], &AllocateTensor, original_allocate))
     launch::NoteFallback(
         "cannot hook PyTorch's allocator: tensors' sizes are rounded up to its blocks");

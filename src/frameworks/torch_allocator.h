@@ -1,7 +1,7 @@
 // Tells the shadow map where PyTorch's tensors lie inside its caching allocator's blocks.
 //
 // Sizes come from the allocator's virtual `allocate`, which we wrap; see torch_blocks.h.
-// Frees bypass its virtual table, so they come from c10::reportMemoryUsageToProfiler, which we
+// Frees that do not pass through our deleter come from c10::reportMemoryUsageToProfiler, which we
 // export. That also sees allocations that skip `allocate`, with their sizes rounded up.
 #pragma once
 

@@ -5,7 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "base/options.h"
 #include "base/per_process.h"
-#include "frameworks/torch_quarantine.h"
+#include "frameworks/tensors.h"
 #include "launch/guarded.h"
 #include "launch/reuse.h"
 #include "shadow/quarantine.h"
@@ -14,7 +14,10 @@ namespace cushadow::frameworks {
 namespace {
 
 using shadow::kLargestSmall;
-using shadow::Range;
+using Deleter = void (*)(void* context);
+
+// A block's context is its address.
+struct Held : shadow::Quarantine<void*> {};
 
 constexpr uint64_t kMiB = 1 << 20;
 constexpr uint64_t kMaxRedzoneCost = 96 * kMiB;
@@ -22,6 +25,8 @@ constexpr uint64_t kMaxRedzoneCost = 96 * kMiB;
 constinit thread_local uint64_t* chosen_bytes = nullptr;
 constinit thread_local bool releasing = false;
 constinit std::atomic<uint64_t> redzone_costs{0};
+constinit std::atomic<Deleter> original_deleter{nullptr};
+constinit std::atomic<bool> holding{false};
 
 // What a redzone wastes in a pool that holds only tensors of this size: a page for each, or one
 // place in each segment.
@@ -51,10 +56,9 @@ void MendExceptionCounts() {
   ++reinterpret_cast<Globals*>(__cxxabiv1::__cxa_get_globals())->in_flight;
 }
 
-void Release(std::span<const DataPtr> blocks) {
-  releasing = true;
-  const absl::Cleanup leave = [] { releasing = false; };
-  for (const DataPtr& block : blocks) block.deleter(block.context);
+void Release(std::span<void* const> blocks) {
+  const absl::Cleanup leave = [outer = std::exchange(releasing, true)] { releasing = outer; };
+  for (void* block : blocks) original_deleter.load(std::memory_order_relaxed)(block);
 }
 
 std::optional<TorchBlock> TryTake(Allocate allocate, void* allocator, size_t bytes) {
@@ -68,10 +72,23 @@ std::optional<TorchBlock> TryTake(Allocate allocate, void* allocator, size_t byt
   return std::nullopt;
 }
 
-uint64_t RoomAfter(Range range) {
-  const std::optional<shadow::Record> segment =
-      shadow::AllocationMap::View(shadow::Allocations()).Block(range.begin);
-  return segment ? segment->end() - range.end : 0;
+std::optional<FreedTensor> Retire(void* data) {
+  std::optional<FreedTensor> freed = FreeTensor(data);
+  if (freed && freed->record.redzone_cost != 0) redzone_costs -= freed->record.redzone_cost;
+  return freed;
+}
+
+void FreeLate(void* data) {
+  Held::Released released{data};
+  launch::Guarded([&] {
+    const std::optional<FreedTensor> freed = Retire(data);
+    if (!freed || !freed->may_hold) return;
+    const uint64_t bytes = freed->record.bytes + freed->record.padding;
+    const uint64_t budget = launch::QuarantineBudget();
+    if (shadow::FitsQuarantine(bytes, budget)) holding.store(true, std::memory_order_relaxed);
+    released = PerProcess<Held>().Hold(data, bytes, budget);
+  });
+  Release(released);
 }
 
 }  // namespace
@@ -96,7 +113,7 @@ TorchBlock TakeBlock(Allocate allocate, void* allocator, size_t bytes) {
   const bool affordable = cost == 0 || redzone_costs + cost <= kMaxRedzoneCost;
   const size_t padded = bytes + (affordable ? ProcessOptions().redzone : 0);
   // An attempt that fails is seen by the program's observers, so only one that may differ is made.
-  const bool may_give_way = (cost != 0 && affordable) || !PerProcess<TorchQuarantine>().empty();
+  const bool may_give_way = (cost != 0 && affordable) || holding.load(std::memory_order_relaxed);
   std::optional<TorchBlock> block =
       may_give_way ? TryTake(allocate, allocator, padded) : Take(allocate, allocator, padded);
   if (!block) return Take(allocate, allocator, bytes);
@@ -104,48 +121,23 @@ TorchBlock TakeBlock(Allocate allocate, void* allocator, size_t bytes) {
   return *block;
 }
 
-void AvoidFreedMemory(Allocate allocate, void* allocator, size_t bytes, CUstream stream,
-                      TorchBlock& block) {
-  constexpr int kMaxMisses = 4;
-  auto& quarantine = PerProcess<TorchQuarantine>();
-  const uint64_t budget = launch::QuarantineBudget();
-  const auto hold = [&](const TorchBlock& held, uint64_t asked) {
-    Release(quarantine.Hold(TorchQuarantine::KindOf(held, asked, stream), held, budget));
-  };
-  const size_t size = std::min(block.bytes, bytes + ProcessOptions().redzone);
-  // Small blocks have segments of their own.
-  const uint64_t most = size <= kLargestSmall ? kLargestSmall : budget / 2;
-  for (int misses = 0; misses < kMaxMisses;) {
-    const std::optional<uint64_t> following = quarantine.TakeFrees(block.range(), most);
-    if (!following || !shadow::FitsQuarantine(block.bytes, budget)) return;
-    if (quarantine.Exchange(TorchQuarantine::KindOf(block, size, stream), block, budget)) return;
-    // The next attempts would land in what follows, piece by piece.
-    const uint64_t rest = *following > size ? std::min(*following, RoomAfter(block.range())) : 0;
-    if (rest > size) {
-      const std::optional<TorchBlock> all = TryTake(allocate, allocator, rest);
-      if (!all) return;
-      misses += all->range().begin != block.range().end ? 1 : 0;
-      if (quarantine.TakeFrees(all->range())) {
-        launch::CheckReissue(all->range(), stream);
-        hold(*all, rest);
-      } else {
-        Release({{all->pointer}});
-      }
-    }
-    std::optional<TorchBlock> other = TryTake(allocate, allocator, size);
-    if (!other) return;
-    other->redzone_cost = block.redzone_cost;
-    hold(std::exchange(block, *other), size);
-    launch::CheckReissue(block.range(), stream);
-  }
+void DivertFree(DataPtr& pointer) {
+  if (original_deleter.load(std::memory_order_relaxed) == nullptr)
+    original_deleter = pointer.deleter;
+  if (pointer.deleter == original_deleter.load(std::memory_order_relaxed) &&
+      pointer.context == pointer.data)
+    pointer.deleter = &FreeLate;
 }
 
-void NoteTorchFree(const shadow::Record& tensor, bool quarantine) {
-  if (tensor.redzone_cost != 0) redzone_costs -= tensor.redzone_cost;
-  if (quarantine && ProcessOptions().quarantine != 0)
-    PerProcess<TorchQuarantine>().NoteFree({tensor.begin, tensor.end() + tensor.padding});
+void UndivertFree(DataPtr& pointer) {
+  if (pointer.deleter == &FreeLate) pointer.deleter = original_deleter;
 }
 
-void ReleaseTorchBlocks() { Release(PerProcess<TorchQuarantine>().TakeAll()); }
+void NoteTorchFree(void* data) { Retire(data); }
+
+void ReleaseTorchBlocks() {
+  holding = false;
+  Release(PerProcess<Held>().TakeAll());
+}
 
 }  // namespace cushadow::frameworks

@@ -1,14 +1,7 @@
-// Takes blocks from PyTorch's caching allocator, with a redzone and past those that were just
-// freed.
-//
-// Its frees cannot be delayed, since it tells its own tensors by their deleter. So when it hands
-// out memory that was freed lately, that block goes into quarantine, and the program gets another.
+// Takes blocks from PyTorch's caching allocator with a redzone, and gives them back late.
 #pragma once
 
-#include <cuda.h>
-
-#include <optional>
-
+#include "absl/functional/function_ref.h"
 #include "frameworks/torch_symbols.h"
 #include "shadow/allocation_map.h"
 
@@ -29,11 +22,15 @@ struct TorchBlock {
 // Gives way if memory runs out. Failing that, PyTorch's exception passes through.
 TorchBlock TakeBlock(Allocate allocate, void* allocator, size_t bytes);
 
-// Exchanges `block` until it holds no memory that was freed lately, as far as the budget allows.
-void AvoidFreedMemory(Allocate allocate, void* allocator, size_t bytes, CUstream stream,
-                      TorchBlock& block);
+// Puts in a deleter of ours, which leads to the quarantine. PyTorch tells its own tensors by their
+// deleter in two places: graphs do for their pools, so those must keep theirs, and `recordStream`
+// does, so the change must be undone for it.
+void DivertFree(DataPtr& pointer);
+void UndivertFree(DataPtr& pointer);
 
-void NoteTorchFree(const shadow::Record& tensor, bool quarantine);
+// For a free that the allocator has reported.
+void NoteTorchFree(void* data);
+
 void ReleaseTorchBlocks();
 
 // While this thread is in a call of ours to the allocator, its reports belong to that call.

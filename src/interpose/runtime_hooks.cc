@@ -170,15 +170,23 @@ int CreatePool(Real real, Words words) {
   return real(words);
 }
 
+void WarnOfNccl() {
+  report::Notice(
+      "NCCL cannot run between virtual devices, which are one GPU to it; use gloo or plain copies, "
+      "or real GPUs");
+}
+
 int JoinDevices(Real real, Words words) {
   constexpr int kNcclInvalidUsage = 5;
   if (static_cast<int>(words[1]) <= 1) return real({words[0], words[1]});
-  launch::Guarded([] {
-    report::Notice(
-        "NCCL cannot run between virtual devices, which are one GPU to it; use gloo or plain "
-        "copies, or real GPUs");
-  });
+  launch::Guarded(WarnOfNccl);
   return kNcclInvalidUsage;
+}
+
+// The ranks may be on different GPUs after all, so NCCL itself decides.
+int BeginRanks(Real real, Words words) {
+  launch::Guarded(WarnOfNccl);
+  return real(words);
 }
 
 }  // namespace

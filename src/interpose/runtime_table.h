@@ -38,3 +38,4 @@ CUSHADOW_RUNTIME(cudaMemAdvise, WithPlace<3>)
 CUSHADOW_RUNTIME(cudaMemAdvise_v2, WithLocation<3>)
 
 CUSHADOW_RUNTIME(ncclCommInitAll, JoinDevices)
+CUSHADOW_RUNTIME(ncclGetUniqueId, BeginRanks)

@@ -50,8 +50,8 @@ Context::Context(CUcontext handle) : handle_(handle) {
 }
 
 absl::Status Context::MapHostMemory() {
-  CUSHADOW_ASSIGN_OR_RETURN(header_.map, MapForDevice(shadow::AllocationTreeMemory()));
-  CUSHADOW_ASSIGN_OR_RETURN(header_.mailbox, MapForDevice(mailbox_.memory()));
+  CUSHADOW_ASSIGN_OR_RETURN(map_, MapForDevice(shadow::AllocationTreeMemory()));
+  CUSHADOW_ASSIGN_OR_RETURN(posts_, MapForDevice(mailbox_.memory()));
   return absl::OkStatus();
 }
 
@@ -63,7 +63,7 @@ absl::Status Context::AllocateDevicePage() {
   };
   if (result == CUDA_SUCCESS) result = InOwnStream(clear);
   if (result == CUDA_SUCCESS) {
-    header_.device_page = page;
+    device_page_ = page;
   } else if (page != 0) {
     CUSHADOW_DRIVER(cuMemFree)(page);
   }
@@ -71,22 +71,21 @@ absl::Status Context::AllocateDevicePage() {
 }
 
 absl::Status Context::Prepare() {
-  const std::lock_guard lock(mutex_);
   // The map is pinned once for all contexts, and the end of the one that did so unpins it.
   const uint64_t removed = AllContexts().removed();
   if (mapped_after_ == removed) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
   const ScopedContext scope(handle_);
-  if (header_.device_page == 0) CUSHADOW_RETURN_IF_ERROR(AllocateDevicePage());
+  if (device_page_ == 0) CUSHADOW_RETURN_IF_ERROR(AllocateDevicePage());
   CUSHADOW_RETURN_IF_ERROR(MapHostMemory());
   mapped_after_ = removed;
   return absl::OkStatus();
 }
 
-void Context::FillAddresses(abi::LaunchHeader& header) {
-  const std::lock_guard lock(mutex_);
-  header.device_page = header_.device_page;
-  header.mailbox = header_.mailbox;
-  header.map = header_.map;
+void Context::FillAddresses(abi::LaunchHeader& header) const {
+  header.device_page = device_page_;
+  header.mailbox = posts_;
+  header.map = map_;
 }
 
 std::string Context::Read(uint64_t address, size_t bytes) const {

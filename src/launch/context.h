@@ -12,6 +12,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "base/spin_lock.h"
 #include "launch/mailbox.h"
 #include "sass/twin_abi.h"
 
@@ -31,7 +32,7 @@ class Context {
   absl::Status Prepare();
 
   // After Prepare.
-  void FillAddresses(abi::LaunchHeader& header);
+  void FillAddresses(abi::LaunchHeader& header) const;
 
   // Copies device memory without waiting for the program's work. Empty if that fails.
   std::string Read(uint64_t address, size_t bytes) const;
@@ -63,8 +64,8 @@ class Context {
   std::atomic<bool> destroyed_{false};
 
   std::mutex mutex_;
-  abi::LaunchHeader header_{};
-  uint64_t mapped_after_ = UINT64_MAX;  // How many contexts had ended by then.
+  std::atomic<uint64_t> device_page_{0}, posts_{0}, map_{0};  // As twins address them.
+  std::atomic<uint64_t> mapped_after_{UINT64_MAX};  // How many contexts had ended by then.
   std::shared_future<void> idle_;
   std::deque<uint64_t> replay_slots_;  // Oldest first, as a destroyed graph may still be running.
 };
@@ -87,7 +88,7 @@ class Contexts {
   bool capturing() const { return captures_ > 0; }
 
  private:
-  std::mutex mutex_;
+  SpinLock mutex_;
   absl::flat_hash_map<CUcontext, std::shared_ptr<Context>> contexts_;
   std::atomic<uint64_t> removed_{0};
   std::atomic<int> captures_{0};

@@ -11,6 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/ring.h"
+#include "base/spin_lock.h"
 #include "launch/twin.h"
 #include "report/stack.h"
 #include "shadow/allocation_map.h"
@@ -54,7 +55,7 @@ class History {
   static constexpr size_t kLaunches = 1 << 15;
   static constexpr size_t kBytes = 16 << 20;
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   Ring<Entry, kLaunches> entries_;
   SharedPages<std::byte> bytes_{kBytes};  // Also a ring.
   uint64_t next_byte_ = 0;

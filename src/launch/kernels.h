@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
+#include "base/spin_lock.h"
 #include "launch/context.h"
 #include "launch/module.h"
 #include "launch/twin.h"
@@ -71,7 +72,7 @@ class Kernel {
   std::vector<uint64_t> called_;
   absl::flat_hash_set<uint64_t> tried_calls_;
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::vector<Built> twins_;  // The last that was asked for comes first.
   std::vector<Built> replaced_;
   std::once_flag parameters_read_;
@@ -115,7 +116,7 @@ class Kernels {
   void AddFunctionOfLibrary(void* handle, std::string_view name);
   std::shared_ptr<Kernel> Find(void* handle);
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   absl::flat_hash_map<void*, std::shared_ptr<Loaded>> modules_;
   absl::flat_hash_map<void*, Handle> kernels_;
 };

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/spin_lock.h"
 #include "launch/context.h"
 #include "shadow/stream_order.h"
 
@@ -42,7 +43,7 @@ class Streams {
     CUcontext context;
   };
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   // Default streams are known by their context too.
   absl::flat_hash_map<std::pair<const void*, CUcontext>, Known> streams_;
   absl::flat_hash_map<CUevent, Order::Clock> events_;

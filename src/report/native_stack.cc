@@ -17,6 +17,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/per_process.h"
+#include "base/spin_lock.h"
 
 namespace cushadow::report {
 namespace {
@@ -88,7 +89,7 @@ class Table {
                                [&](Word word) { return *(at += word.distance) == word.value; });
   }
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::vector<std::vector<void*>> stacks_{1};
   absl::flat_hash_map<std::vector<void*>, Known> ids_;
   absl::flat_hash_map<Place, std::vector<Shape>> shapes_;

@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/per_process.h"
+#include "base/spin_lock.h"
 #include "report/native_stack.h"
 #include "report/python_stack.h"
 #include "report/symbols.h"
@@ -23,7 +24,7 @@ using PythonEntry = std::pair<uint32_t, bool>;
 using Record = std::pair<NativeStackId, std::vector<PythonEntry>>;
 
 struct Table {
-  std::mutex mutex;
+  SpinLock mutex;
   std::vector<Record> records{1};
   std::vector<Frame> python_frames;
   absl::flat_hash_map<Record, StackId> by_record;

@@ -66,9 +66,9 @@ absl::InlinedVector<uint64_t, 2> AllocationMap::TensorsIn(Range range) {
         tensor->second.end() > range.begin)
       found.push_back(begin);
   };
-  for (auto legal = legal_.Floor(range.end - 1);
+  for (auto legal = legal_.Search(range.end - 1);
        legal && RangeOf(*legal).end + shrink_ > range.begin;
-       legal = legal_.Floor(legal->begin - 1)) {
+       legal = legal_.Search(legal->begin - 1)) {
     add(legal->begin, false);
     if (legal->begin <= range.begin) break;
   }
@@ -77,6 +77,17 @@ absl::InlinedVector<uint64_t, 2> AllocationMap::TensorsIn(Range range) {
     if (*above <= range.begin) break;
   }
   return found;
+}
+
+// A private pool's owner may unmap its pages for a while and keep its tensors, as vLLM does to
+// sleep.
+bool AllocationMap::HasSleepingTensors(Range range) {
+  const Record* block = BlockBefore(range.begin);
+  if (block == nullptr || block->memory != Memory::kVirtual || !block->private_pool ||
+      range.end > block->end())
+    return false;
+  return std::ranges::any_of(TensorsIn(range),
+                             [&](uint64_t begin) { return tensors_.at(begin).counted; });
 }
 
 const Record* AllocationMap::FindFreed(absl::FunctionRef<bool(const Record&)> test) const {
@@ -276,6 +287,7 @@ void AllocationMap::Open(Record& block) {
 void AllocationMap::AddBlock(Record block) {
   if (block.bytes == 0) return;
   const std::lock_guard lock(mutex_);
+  if (block.memory == Memory::kVirtual && HasSleepingTensors({block.begin, block.end()})) return;
   block.born = ++epoch_;
   auto stale = FirstFrom(blocks_, block.begin);
   while (stale != blocks_.end() && stale->first < block.end()) {
@@ -318,6 +330,7 @@ void AllocationMap::Unmap(Range range, Epoch seen, StackId freed_at) {
       return record;
     };
     const Record gone = part(std::max(whole.begin, range.begin), std::min(whole.end(), range.end));
+    if (HasSleepingTensors({gone.begin, gone.end()})) continue;
     EraseBlock(position);
     RetireTensors({gone.begin, gone.end()}, freed_at);
     Remember(gone, freed_at);

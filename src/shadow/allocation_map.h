@@ -14,6 +14,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "base/ring.h"
+#include "base/spin_lock.h"
 #include "report/finding.h"
 #include "shadow/range_tree.h"
 #include "shadow/rights.h"
@@ -112,7 +113,7 @@ class AllocationMap {
     std::optional<Record> Existing(uint64_t address, Epoch epoch, bool pool) const;
 
     AllocationMap& map_;
-    std::lock_guard<std::mutex> lock_;
+    std::lock_guard<SpinLock> lock_;
   };
 
   // For tests of the checks, `shrink` bytes can be cut off the end of every legal range.
@@ -152,6 +153,8 @@ class AllocationMap {
   Record* BlockBefore(uint64_t address);
   absl::InlinedVector<uint64_t, 2> TensorsIn(Range range);  // Where each begins.
 
+  bool HasSleepingTensors(Range range);
+
   // The newest that passes the test.
   const Record* FindFreed(absl::FunctionRef<bool(const Record&)> test) const;
 
@@ -172,7 +175,7 @@ class AllocationMap {
   void Open(Record& block);
 
   const uint64_t shrink_;
-  std::mutex mutex_;
+  SpinLock mutex_;
   Epoch epoch_ = 0;
   uint64_t watched_frees_ = 0;
   DeviceSet devices_ = 0;  // That have had memory.

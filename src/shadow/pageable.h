@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/container/btree_map.h"
+#include "base/spin_lock.h"
 #include "report/finding.h"
 
 namespace cushadow::shadow {
@@ -17,7 +18,7 @@ class PageableTensors {
   std::optional<report::Allocation> Find(uint64_t address);
 
  private:
-  std::mutex mutex_;
+  SpinLock mutex_;
   absl::btree_map<uint64_t, std::pair<uint64_t, report::StackId>> tensors_;
 };
 

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "absl/container/inlined_vector.h"
+#include "base/spin_lock.h"
 
 namespace cushadow::shadow {
 
@@ -75,7 +76,7 @@ class Quarantine {
     uint64_t bytes = 0;
   };
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::array<Queue, 2> queues_;
 };
 

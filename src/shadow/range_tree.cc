@@ -78,6 +78,14 @@ RangeTree::Path RangeTree::WritablePath(uint64_t key) {
 }
 
 std::optional<abi::MapEntry> RangeTree::Floor(uint64_t address) const {
+  abi::MapEntry& start = starts_[StartSlot(address)];
+  if (start.begin == address && address != 0) return start;
+  const std::optional<abi::MapEntry> found = Search(address);
+  if (found && found->begin == address) start = *found;
+  return found;
+}
+
+std::optional<abi::MapEntry> RangeTree::Search(uint64_t address) const {
   abi::MapEntry entry{0, root_};
   for (size_t level = 0; level < levels_; ++level) {
     const abi::MapNode& entries = Node(entry.value);
@@ -97,7 +105,7 @@ std::optional<abi::MapEntry> RangeTree::Above(uint64_t address) const {
     if (after < kFanout) next = std::min(next, entries[after].begin);
     node = entries[slot].value;
   }
-  return next == kUnused.begin ? std::nullopt : Floor(next);
+  return next == kUnused.begin ? std::nullopt : Search(next);
 }
 
 void RangeTree::InsertAt(uint32_t node, uint32_t slot, abi::MapEntry entry) {
@@ -116,7 +124,7 @@ void RangeTree::RefreshKeys(const Path& path, size_t level) {
 
 void RangeTree::Insert(uint64_t begin, uint64_t end) {
   const Path path = WritablePath(begin);
-  abi::MapEntry entry{begin, end};
+  abi::MapEntry entry = starts_[StartSlot(begin)] = {begin, end};
   size_t level = levels_ - 1;
   uint32_t slot =
       path[level].slot + (Node(path[level].node)[path[level].slot].begin < begin ? 1 : 0);
@@ -143,6 +151,7 @@ void RangeTree::Insert(uint64_t begin, uint64_t end) {
 }
 
 void RangeTree::Erase(uint64_t begin) {
+  if (starts_[StartSlot(begin)].begin == begin) starts_[StartSlot(begin)] = {};
   const Path path = WritablePath(begin);
   size_t level = levels_ - 1;
   if (Node(path[level].node)[path[level].slot].begin != begin) return;

@@ -32,11 +32,15 @@ class RangeTree {
   std::optional<abi::MapEntry> Floor(uint64_t address) const;
   std::optional<abi::MapEntry> Above(uint64_t address) const;
 
+  // Floor, for an address that is not likely to begin a range.
+  std::optional<abi::MapEntry> Search(uint64_t address) const;
+
   // Nothing once the ranges have outgrown the memory. The host's own searches go on working.
   std::optional<abi::MapSnapshot> Snapshot();
 
  private:
   static constexpr size_t kMaxLevels = 16;  // Each takes sixteen times the insertions of the last.
+  static constexpr int kStartBits = 12;
   struct NodeState {
     uint64_t version;  // In which it was written.
     uint32_t count;
@@ -57,6 +61,9 @@ class RangeTree {
   abi::MapNode& Node(uint32_t node) {
     return node < nodes_.size() ? nodes_[node] : overflow_[node - nodes_.size()];
   }
+  static size_t StartSlot(uint64_t begin) {
+    return begin * 0x9e3779b97f4a7c15 >> (64 - kStartBits);
+  }
   uint32_t TakeNode();
   uint32_t NewNode();
   uint32_t Writable(uint32_t node);
@@ -68,6 +75,8 @@ class RangeTree {
   std::deque<abi::MapNode> overflow_;
   std::vector<NodeState> states_;
   std::deque<Retired> retired_;
+  // Most pointers are a range's first byte. This finds those with one cache miss.
+  mutable std::array<abi::MapEntry, 1 << kStartBits> starts_{};
   uint32_t root_ = 0;
   uint32_t levels_ = 1;
   uint64_t version_ = 1;

@@ -15,6 +15,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
+#include "base/spin_lock.h"
 #include "shadow/allocation_map.h"
 
 namespace cushadow::shadow {
@@ -104,7 +105,7 @@ class StreamOrder {
   static void DropOrdered(Uses& uses, const Stream* stream);
   void Sweep();
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::atomic<Tick> now_{0};
   absl::flat_hash_map<const void*, std::unique_ptr<Context>> contexts_;
   absl::flat_hash_map<uint64_t, Uses> live_;

@@ -28,6 +28,7 @@ def test_bug_is_found_and_its_fix_is_silent(fake, name):
     ("name", "kind"),
     [
         ("first_tensor_freed_by_the_driver", "invalid-free"),
+        ("many_stale_pointers", "use-after-free"),
         ("raw_overrun", "out-of-bounds"),
         ("pageable_overrun", "invalid-copy"),
     ],
@@ -54,7 +55,7 @@ def test_correct_program_runs(fake, name, output):
 
 def test_quarantine_keeps_new_tensors_out_of_freed_ones(fake):
     assert int(fake.native(PYTHON, SCRIPT, "churn").stdout) > 2500
-    assert int(fake.checked(PYTHON, SCRIPT, "churn").stdout) < 25
+    assert int(fake.checked(PYTHON, SCRIPT, "churn").stdout) == 0
 
 
 def test_unknown_layout_turns_the_hook_off(fake):

@@ -39,6 +39,13 @@ def pageable_overrun(_gpu, _allocator):
     call("cuMemcpyDtoH_v2", allocate(Word(100)), zeros(26), 104)
 
 
+def many_stale_pointers(gpu, allocator):
+    stale = min(tensor.address for tensor in [allocator.empty(100) for _ in range(500)])
+    new = [allocator.empty(100) for _ in range(500)]
+    gpu.launch("fill", 1, 32, stale, 1, 1)
+    return new
+
+
 def churn(_gpu, allocator):
     """Prints how many new tensors landed in one of the last ten that were freed."""
     random.seed(0)

@@ -112,6 +112,22 @@ TEST(AllocationMap, JoinsAndSplitsMappings) {
   EXPECT_EQ(view.Find(kBase + 250), (Range{kBase + 200, kBase + 300}));
 }
 
+TEST(AllocationMap, KeepsAPrivatePoolsTensorsWhileItsPagesAreAway) {
+  std::vector<abi::MapNode> memory(1'000);
+  AllocationMap map(memory);
+  const Record pages{{.begin = kBase, .bytes = 1000, .memory = report::Memory::kVirtual}};
+  map.AddBlock(pages);
+  Record tensor{{.begin = kBase, .bytes = 100}};
+  tensor.private_pool = tensor.counted = true;
+  map.AddTensor(tensor);
+  map.Unmap({kBase, kBase + 1000}, map.Now(), {});
+  map.AddBlock(pages);
+  EXPECT_EQ(AllocationMap::View(map).Find(kBase), (Range{kBase, kBase + 100}));
+  map.RemoveTensor(kBase, {});
+  map.Unmap({kBase, kBase + 1000}, map.Now(), {});
+  EXPECT_FALSE(AllocationMap::View(map).Block(kBase));
+}
+
 TEST(AllocationMap, SparesABlockThatIsYoungerThanTheFree) {
   std::vector<abi::MapNode> memory(1'000);
   AllocationMap map(memory);
