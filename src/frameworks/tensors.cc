@@ -19,7 +19,7 @@ shadow::Record NewTensor(const void* data, uint64_t bytes, uint64_t block_bytes,
 
 std::optional<FreedTensor> FreeTensor(const void* data) {
   const std::optional<shadow::Record> gone = shadow::Allocations().RemoveTensor(
-      reinterpret_cast<uint64_t>(data), report::CaptureStack(report::NativeDepth::kShallow));
+      reinterpret_cast<uint64_t>(data), report::CaptureStack(report::NativeDepth::kBrief));
   if (!gone) return std::nullopt;
   const bool in_use = launch::NoteFreed(*gone, std::nullopt);
   return FreedTensor{*gone, !in_use && !gone->private_pool && !gone->open};

@@ -10,6 +10,13 @@
 namespace cushadow::launch {
 namespace {
 
+template <class T>
+void Prefetch(std::span<T> values) {
+  const std::span bytes = std::as_bytes(values);
+  for (size_t at = 0; at < std::min(bytes.size(), 16 * kCacheLineBytes); at += kCacheLineBytes)
+    __builtin_prefetch(&bytes[at]);
+}
+
 // Tells from a launch's allocations whether all of them belong on one other device.
 class GuardCheck {
  public:
@@ -71,9 +78,20 @@ absl::StatusOr<sass::Variant> Binding::Fill(const LaunchRequest& request, Find f
   return filled.fastest;
 }
 
+absl::Status Binding::Begin(Kernel& kernel, const std::shared_ptr<Context>& context) {
+  CUSHADOW_ASSIGN_OR_RETURN(twin_, kernel.TwinIn(context, std::nullopt));
+  const sass::TwinLayout& layout = twin_->layout();
+  Prefetch(std::span(twin_.get(), 1));
+  Prefetch(std::span(layout.parameters));
+  Prefetch(std::span(layout.roots));
+  Prefetch(std::span(layout.classes));
+  Prefetch(std::span(layout.slots));
+  return absl::OkStatus();
+}
+
 absl::Status Binding::Bind(Kernel& kernel, const std::shared_ptr<Context>& context,
                            const LaunchRequest& request, Find find) {
-  CUSHADOW_ASSIGN_OR_RETURN(twin_, kernel.TwinIn(context, std::nullopt));
+  if (!twin_) CUSHADOW_RETURN_IF_ERROR(Begin(kernel, context));
   if (twin_->function() == nullptr) return absl::OkStatus();
   if (twin_->stray_call() != 0) twin_ = kernel.Extend(context, twin_);
   CUSHADOW_RETURN_IF_ERROR(context->Prepare());

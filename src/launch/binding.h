@@ -21,6 +21,9 @@ class Binding {
   using Find =
       absl::FunctionRef<std::optional<shadow::Range>(const shadow::AllocationMap::View&, uint64_t)>;
 
+  // May come first. It has the twin's tables fetched into the cache while the caller goes on.
+  absl::Status Begin(Kernel& kernel, const std::shared_ptr<Context>& context);
+
   // Picks the twin that is fastest for these bounds, building it if need be.
   absl::Status Bind(Kernel& kernel, const std::shared_ptr<Context>& context,
                     const LaunchRequest& request, Find find);

@@ -43,6 +43,10 @@ class Filler {
 
   Filled Fill(abi::LaunchHeader& header) {
     header.shared = {0, request_.shared_limit};
+    for (const sass::Root& root : layout_.roots) {
+      const uint64_t value = root.kind == Kind::kParameter ? WordAt(parameters_, root.place) : 0;
+      if (CouldBePointer(value)) request_.map.Prefetch(value);
+    }
     if (layout_.fitting_maps_offset) MarkFittingMaps(*layout_.fitting_maps_offset);
     absl::InlinedVector<ClassRanges, 16> classes;
     Filled filled{.fastest = layout_.variant};

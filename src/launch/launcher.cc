@@ -56,13 +56,14 @@ absl::StatusOr<bool> LaunchTwin(Kernel& kernel, LaunchRequest request, Submit su
       return absl::CancelledError("it had noticed its smaller bounds");
   }
   Binding binding;
+  CUSHADOW_RETURN_IF_ERROR(binding.Begin(kernel, context));
+  const report::StackId launched_at = report::CaptureStack(report::NativeDepth::kDeep);
   CUSHADOW_RETURN_IF_ERROR(
       binding.Bind(kernel, context, request,
                    [](const auto& map, uint64_t pointer) { return map.Find(pointer); }));
   Twin& twin = *binding.twin();
   if (twin.function() == nullptr) return false;
   CUSHADOW_RETURN_IF_ERROR(kernel.Refresh(twin, request.function, request.stream));
-  const report::StackId launched_at = report::CaptureStack(report::NativeDepth::kDeep);
   const uint64_t id = TheMonitor().history().Add(binding.Record(request, launched_at, LastSwitch()),
                                                  binding.RecordedBytes());
   NoteUses(binding, request, *context, launched_at);

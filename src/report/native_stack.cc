@@ -23,6 +23,7 @@ namespace cushadow::report {
 namespace {
 
 constexpr size_t kMaxShapesPerPlace = 16;
+constexpr size_t kWordsPerLine = 8;
 constexpr size_t kMaxPlaces = 1 << 14;
 constexpr uint32_t kSightingsToRemember = 4;  // Finding the words takes a far slower unwind.
 
@@ -47,6 +48,7 @@ class Table {
     const std::lock_guard lock(mutex_);
     const auto known = shapes_.find(place);
     if (known == shapes_.end()) return std::nullopt;
+    for (const Shape& shape : known->second) __builtin_prefetch(shape.words.data());
     for (const Shape& shape : known->second) {
       if (Matches(shape, place.first)) return shape.id;
     }
@@ -84,6 +86,8 @@ class Table {
   };
 
   [[gnu::no_sanitize_address]] static bool Matches(const Shape& shape, const void* frame) {
+    for (size_t word = kWordsPerLine; word < shape.words.size(); word += kWordsPerLine)
+      __builtin_prefetch(&shape.words[word]);
     const auto* at = static_cast<const uint64_t*>(frame);
     return std::ranges::all_of(shape.words,
                                [&](Word word) { return *(at += word.distance) == word.value; });

@@ -1,5 +1,6 @@
 #include "report/stack.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <mutex>
@@ -17,6 +18,7 @@ namespace cushadow::report {
 namespace {
 
 constexpr size_t kMaxPythonFrames = 128;
+constexpr size_t kMaxFramesUnderPython = 56;  // Those beyond are nearly all the interpreter's.
 static_assert(static_cast<size_t>(NativeDepth::kDeep) <= kMaxNativeFrames);
 
 // A Python frame as an index into Table::python_frames, and whether native code called it.
@@ -32,7 +34,7 @@ struct Table {
 
   // Shortcuts keyed by addresses, good for one generation of Python's code objects.
   uint64_t generation = 0;
-  absl::flat_hash_map<std::string, StackId> by_bytes;
+  absl::flat_hash_map<uint64_t, StackId> by_hash;  // Of a whole Capture.
   absl::flat_hash_map<std::pair<const void*, int32_t>, uint32_t> by_position;
 
   uint32_t InternFrame(const PythonPosition& position) {
@@ -76,24 +78,26 @@ bool IsInterpreter(std::string_view module) {
 
 StackId CaptureStack(NativeDepth depth) {
   Capture capture;  // Filled only as far as it is read.
-  capture.native = CaptureNativeStack(static_cast<size_t>(depth));
   capture.python_count = WalkPythonStack(capture.python);
+  const size_t most = capture.python_count != 0 ? kMaxFramesUnderPython : kMaxNativeFrames;
+  capture.native = CaptureNativeStack(std::min(static_cast<size_t>(depth), most));
   const std::span python(capture.python.data(), capture.python_count);
   const std::string_view bytes(reinterpret_cast<const char*>(&capture),
                                offsetof(Capture, python) + python.size_bytes());
+  const uint64_t hash = absl::Hash<std::string_view>()(bytes);
 
   auto& table = PerProcess<Table>();
   const std::lock_guard lock(table.mutex);
   if (const uint64_t generation = PythonCodeGeneration(); generation != table.generation) {
     table.generation = generation;
-    table.by_bytes.clear();
+    table.by_hash.clear();
     table.by_position.clear();
   }
-  if (const auto known = table.by_bytes.find(bytes); known != table.by_bytes.end()) {
+  if (const auto known = table.by_hash.find(hash); known != table.by_hash.end()) {
     return known->second;
   }
   const StackId id = table.Intern(capture.native, python);
-  table.by_bytes.emplace(bytes, id);
+  table.by_hash.emplace(hash, id);
   return id;
 }
 

@@ -13,7 +13,7 @@ namespace cushadow::report {
 enum class StackId : uint32_t { kNone = 0 };
 
 // How many native frames to keep. Python frames are kept beyond them.
-enum class NativeDepth : size_t { kNone = 0, kShallow = 24, kDeep = 96 };
+enum class NativeDepth : size_t { kNone = 0, kBrief = 14, kShallow = 24, kDeep = 96 };
 
 StackId CaptureStack(NativeDepth depth);
 

@@ -221,6 +221,7 @@ void AllocationMap::Remember(Record record, StackId freed_at) {
 }
 
 bool AllocationMap::RetireTensor(uint64_t begin, StackId freed_at) {
+  legal_.Prefetch(begin);
   const auto tensor = tensors_.find(begin);
   if (tensor == tensors_.end()) return false;
   Remember(tensor->second, freed_at);
@@ -350,6 +351,8 @@ void AllocationMap::RemoveOwnedBy(const void* owner, Epoch seen, StackId freed_a
 
 bool AllocationMap::AddTensor(Record tensor, bool own_rights) {
   const std::lock_guard lock(mutex_);
+  tensors_.prefetch(tensor.begin);
+  legal_.Prefetch(tensor.begin);
   Record* const around = BlockBefore(tensor.begin);
   if (around == nullptr || tensor.bytes == 0) return false;
   Record& block = *around;

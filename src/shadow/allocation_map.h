@@ -78,6 +78,12 @@ class AllocationMap {
     // The legal range that holds `address`.
     std::optional<Range> Find(uint64_t address) const;
 
+    // For a pointer that is about to be looked up.
+    void Prefetch(uint64_t address) const {
+      map_.legal_.Prefetch(address);
+      map_.tensors_.prefetch(address);
+    }
+
     // The block that holds `address`, even if it is a pool.
     std::optional<Record> Block(uint64_t address) const;
     bool IsInPaddedBlock(uint64_t address) const;

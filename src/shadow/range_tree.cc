@@ -9,10 +9,12 @@ namespace {
 
 constexpr abi::MapEntry kUnused{.begin = UINT64_MAX, .value = 0};
 constexpr uint32_t kFanout = abi::kMapFanout;
+constexpr uint32_t kEntriesPerLine = 4;
 
 // The last slot whose key is at most `key`, or else the first. It has no branch to mispredict.
 uint32_t SlotOf(const abi::MapNode& entries, uint64_t key) {
   key = std::min(key, kUnused.begin - 1);
+  for (uint32_t at = 0; at < kFanout; at += kEntriesPerLine) __builtin_prefetch(&entries[at]);
   uint32_t slot = 0;
   for (uint32_t step = kFanout / 2; step > 0; step /= 2)
     slot += step * static_cast<uint32_t>(entries[slot + step].begin <= key);
@@ -41,7 +43,7 @@ uint32_t RangeTree::TakeNode() {
   constexpr size_t kAhead = 4;
   size_t soon = node + kAhead;
   if (states_.size() >= nodes_.size()) soon = retired_.size() > kAhead ? retired_[kAhead].node : 0;
-  for (size_t at = 0; soon < nodes_.size() && at < kFanout; at += 4)
+  for (size_t at = 0; soon < nodes_.size() && at < kFanout; at += kEntriesPerLine)
     __builtin_prefetch(&nodes_[soon][at], 1);
   __builtin_prefetch(&states_[std::min(soon, states_.size() - 1)], 1);
   states_[node] = {.version = version_, .count = 0};

@@ -32,6 +32,8 @@ class RangeTree {
   std::optional<abi::MapEntry> Floor(uint64_t address) const;
   std::optional<abi::MapEntry> Above(uint64_t address) const;
 
+  void Prefetch(uint64_t begin) const { __builtin_prefetch(&starts_[StartSlot(begin)], 1); }
+
   // Floor, for an address that is not likely to begin a range.
   std::optional<abi::MapEntry> Search(uint64_t address) const;
 
