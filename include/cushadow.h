@@ -28,7 +28,8 @@ static inline void cushadow_call_(cushadow_entry_* entry, int* known, const char
   static int known;                                  \
   cushadow_call_(&entry, &known, name, address, bytes, stream)
 
-/* Call this as a block is handed out, with the size that was asked for. */
+/* Call this as a block is handed out, with the size that was asked for. An empty block is
+ * neither declared nor freed. */
 static inline void cushadow_allocated(const void* address, size_t bytes) {
   CUSHADOW_CALL_("cushadow_on_allocate", address, bytes, NULL);
 }

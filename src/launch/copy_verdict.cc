@@ -58,7 +58,8 @@ class Judge {
     };
     const int device = named_device_.value_or(device_);
     if (!denied(device)) return;
-    const bool certain = is_memset_ || named_device_ || denied(record.device);
+    const bool certain =
+        is_memset_ || named_device_ || (denied(record.device) && !record.rights.shared);
     if (!certain && record.rights.for_peers) return;
     verdict_.only_if_refused = !certain;
     report::Finding& finding = Blame(Kind::kWrongDevice, record);
