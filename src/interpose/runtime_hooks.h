@@ -1,5 +1,5 @@
-// Shows one GPU as several at the shared CUDA runtime. It cannot be done at the driver: the runtime
-// also asks through tables of its own, and refuses to start if the answers differ.
+// Shows one GPU as several at the shared CUDA runtime. Told of more devices by the driver's
+// functions alone, the runtime refuses to start.
 #pragma once
 
 #include <string_view>

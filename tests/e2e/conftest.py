@@ -108,6 +108,10 @@ class Runner:
         )
         return Result(done.returncode, done.stdout, done.stderr, findings, summaries)
 
+    def unchecked(self, *command, **variables):
+        """For comparison. Left alone, JAX would take most of the GPU from tests beside this one."""
+        return self.native(*command, XLA_PYTHON_CLIENT_PREALLOCATE="false", **variables)
+
     def checked(self, *command, options=(), **variables):
         return self.native(
             CUSHADOW, "run", f"--json={self.log}", *options, "--", *command, **variables

@@ -44,7 +44,7 @@ def check_bug(runner, script, name, *, without=(), options=(), **variables):
 
 
 def check_fix(runner, script, name, *, options=(), **variables):
-    native = runner.native(PYTHON, script, name, "fixed", **variables)
+    native = runner.unchecked(PYTHON, script, name, "fixed", **variables)
     result = runner.checked(PYTHON, script, name, "fixed", options=options, **variables)
     assert native.status == 0, native
     assert (result.status, result.findings, result.stdout) == (0, [], native.stdout), result

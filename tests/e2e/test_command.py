@@ -19,6 +19,8 @@ BUG = (PROGRAMS / "scenarios.py", "one_past_the_end", "bug")
         (["run"], "run needs a command"),
         (["run", "--keep-goin", "--", "true"], "unknown option '--keep-goin'"),
         (["run", "--mode=fast", "--", "true"], "takes full or watch, not 'fast'"),
+        (["run", "--virtual-devices=9", "--", "true"], "takes a number from 1 to 8"),
+        (["run", "--quarantine=1G", "--", "true"], "needs a whole number, not '1G'"),
         (["run", "--json=/no/such/folder/log", "--", "true"], "cannot write /no/such/folder/log"),
         (["run", "--", "no-such-program"], "cannot run 'no-such-program'"),
         (["run", "--", "true"], "never used CUDA"),

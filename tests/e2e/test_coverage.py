@@ -35,6 +35,7 @@ def test_gpt2_gives_the_same_loss_with_deterministic_algorithms(gpu):
     )
     program = (PYTHON, "-c", script, ROOT / "benchmarks/train.py", "gpt2", 20)
     native, checked = gpu.native(*program), gpu.checked(*program)
+    assert (native.status, checked.status) == (0, 0), (native, checked)
     assert json.loads(checked.stdout)["loss"] == json.loads(native.stdout)["loss"]
 
 

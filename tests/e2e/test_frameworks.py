@@ -50,7 +50,7 @@ def test_bug_is_found_and_its_fix_is_silent(gpu, arrays, name):
 
 
 def check_correct(gpu, name, options=(), **variables):
-    native = gpu.native(PYTHON, CORRECT, name, **variables)
+    native = gpu.unchecked(PYTHON, CORRECT, name, **variables)
     result = gpu.checked(PYTHON, CORRECT, name, options=options, **variables)
     assert native.status == 0, native
     assert (result.status, result.findings, result.stdout) == (0, [], native.stdout), result
