@@ -55,6 +55,7 @@ endfunction()
 
 add_subdirectory(src)
 add_subdirectory(examples EXCLUDE_FROM_ALL)
+add_subdirectory(benchmarks EXCLUDE_FROM_ALL)
 if(CUSHADOW_TESTS)
   add_subdirectory(tests EXCLUDE_FROM_ALL)
 endif()
