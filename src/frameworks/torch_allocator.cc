@@ -2,18 +2,18 @@
 
 #include <atomic>
 #include <cstdint>
-#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/options.h"
+#include "frameworks/spare_blocks.h"
 #include "frameworks/tensors.h"
 #include "frameworks/torch_blocks.h"
 #include "frameworks/torch_host.h"
+#include "frameworks/torch_slots.h"
 #include "launch/guarded.h"
 #include "launch/reuse.h"
-#include "report/symbols.h"
 
 #define CUSHADOW_REPORT_MEMORY "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 
@@ -21,7 +21,6 @@ namespace cushadow::frameworks {
 namespace {
 
 constexpr const char* kLibrary = "libc10_cuda.so";
-constexpr std::string_view kUnnamed = "??";
 
 struct CudaStream {
   Device device;
@@ -49,6 +48,10 @@ constinit Allocate original_allocate = nullptr;
 constinit std::array<Method, kWrappedCount> originals{};
 using GetStream = CudaStream (*)(int8_t device);
 using GetHandle = CUstream (*)(const CudaStream* stream);
+using IsProfiling = bool (*)();
+using IsRecording = bool (*)(void* allocator);
+constinit IsProfiling profiling_memory = nullptr;
+constinit IsRecording recording_history = nullptr;
 constinit GetStream current_stream = nullptr;
 constinit GetHandle handle_of = nullptr;
 constinit std::atomic<int> pools_in_use{0};
@@ -81,17 +84,33 @@ void TakeOffRedzone(const TorchBlock& block, uint64_t bytes) {
   shadow::Allocations().AddBlock(*whole);
 }
 
+bool QuarantineApplies() {
+  return may_quarantine && pools_in_use == 0 && !launch::AllContexts().capturing();
+}
+
+// PyTorch's memory profiler and history must see every allocation.
+std::optional<TorchBlock> SpareFor(void* allocator, size_t bytes) {
+  if (bytes > SpareBlocks::kLargest || !QuarantineApplies() || current_stream == nullptr ||
+      handle_of == nullptr)
+    return std::nullopt;
+  if (profiling_memory == nullptr || recording_history == nullptr || profiling_memory() ||
+      recording_history(allocator))
+    return std::nullopt;
+  const CudaStream stream = current_stream(-1);
+  return TakeSpare(bytes, handle_of(&stream), stream.device);
+}
+
 DataPtr* AllocateTensor(DataPtr* result, void* allocator, size_t bytes) {
   constexpr size_t kAbsurd = size_t{1} << 56;
   if (bytes == 0 || bytes > kAbsurd) return original_allocate(result, allocator, bytes);
-  TorchBlock block = TakeBlock(original_allocate, allocator, bytes);
+  const std::optional<TorchBlock> spare = SpareFor(allocator, bytes);
+  TorchBlock block = spare ? *spare : TakeBlock(original_allocate, allocator, bytes);
   launch::Guarded([&] {
     if (!block.cached) return TakeOffRedzone(block, bytes);
     const std::optional<CUstream> stream = CurrentStream(block.pointer.device.index);
     NoteReissue(block.range(), stream);
     AddTensor(block, bytes, stream);
-    if (may_quarantine && pools_in_use == 0 && !launch::AllContexts().capturing())
-      DivertFree(block.pointer);
+    if (QuarantineApplies()) DivertFree(block.pointer);
   });
   *result = block.pointer;
   return result;
@@ -147,41 +166,6 @@ void NoteMemoryUse(void* data, int64_t bytes) {
   }
 }
 
-// Slots move between releases, so they are found by their functions' names.
-class Slots {
- public:
-  explicit Slots(void** table) : table_(table) {
-    constexpr size_t kMaxSlots = 40;
-    // The next table begins with a zero.
-    for (size_t slot = 0; slot < kMaxSlots && table[slot] != nullptr; ++slot) {
-      const report::Frame method =
-          report::DescribeReturnAddress(static_cast<char*>(table[slot]) + 1);
-      if (method.module.empty()) break;
-      names_.push_back(method.function);
-    }
-  }
-
-  // A library without a symbol table gets the benefit of the doubt.
-  bool AllocateIsInPlace() const {
-    return names_.size() > kAllocateSlot &&
-           (names_[kAllocateSlot] == kUnnamed ||
-            absl::StrContains(names_[kAllocateSlot], "::allocate("));
-  }
-
-  void** Find(std::initializer_list<std::string_view> parts) const {
-    for (size_t slot = 0; slot < names_.size(); ++slot) {
-      for (const std::string_view part : parts) {
-        if (absl::StrContains(names_[slot], part)) return &table_[slot];
-      }
-    }
-    return nullptr;
-  }
-
- private:
-  void** table_;
-  std::vector<std::string> names_;
-};
-
 // Returns whether all were found that the quarantine needs. Without the first two, a pool counts
 // as private only once a tensor is allocated in it during a capture.
 bool WrapMethods(const Slots& slots) {
@@ -231,6 +215,9 @@ void HookTorchAllocator() {
 
   current_stream = TorchSymbol<GetStream>(kLibrary, "_ZN3c104cuda20getCurrentCUDAStreamEa");
   handle_of = TorchSymbol<GetHandle>(kLibrary, "_ZNK3c104cuda10CUDAStream6streamEv");
+  profiling_memory = TorchSymbol<IsProfiling>("libc10.so", "_ZN3c1022memoryProfilingEnabledEv");
+  if (void** slot = slots.Find({"::isHistoryEnabled("}))
+    recording_history = reinterpret_cast<IsRecording>(*slot);
   const bool wrapped = WrapMethods(slots);
   may_quarantine = wrapped && ProcessOptions().quarantine != 0;
   if (!wrapped)

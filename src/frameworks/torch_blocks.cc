@@ -2,12 +2,16 @@
 
 #include <cxxabi.h>
 
+#include <utility>
+
 #include "absl/cleanup/cleanup.h"
 #include "base/options.h"
 #include "base/per_process.h"
+#include "frameworks/spare_blocks.h"
 #include "frameworks/tensors.h"
 #include "launch/guarded.h"
 #include "launch/reuse.h"
+#include "launch/streams.h"
 #include "shadow/quarantine.h"
 
 namespace cushadow::frameworks {
@@ -17,7 +21,11 @@ using shadow::kLargestSmall;
 using Deleter = void (*)(void* context);
 
 // A block's context is its address.
-struct Held : shadow::Quarantine<void*> {};
+struct HeldBlock {
+  void* data;
+  SpareBlocks::Kind kind;
+};
+using Held = shadow::Quarantine<HeldBlock>;
 
 constexpr uint64_t kMiB = 1 << 20;
 constexpr uint64_t kMaxRedzoneCost = 96 * kMiB;
@@ -27,6 +35,7 @@ constinit thread_local bool releasing = false;
 constinit std::atomic<uint64_t> redzone_costs{0};
 constinit std::atomic<Deleter> original_deleter{nullptr};
 constinit std::atomic<bool> holding{false};
+constinit std::atomic<bool> spares_wanted{false};
 
 // What a redzone wastes in a pool that holds only tensors of this size: a page for each, or one
 // place in each segment.
@@ -79,16 +88,28 @@ std::optional<FreedTensor> Retire(void* data) {
 }
 
 void FreeLate(void* data) {
-  Held::Released released{data};
+  bool held = false;
   launch::Guarded([&] {
     const std::optional<FreedTensor> freed = Retire(data);
     if (!freed || !freed->may_hold) return;
-    const uint64_t bytes = freed->record.bytes + freed->record.padding;
+    const shadow::Record& tensor = freed->record;
+    const uint64_t bytes = tensor.bytes + tensor.padding;
     const uint64_t budget = launch::QuarantineBudget();
-    if (shadow::FitsQuarantine(bytes, budget)) holding.store(true, std::memory_order_relaxed);
-    released = PerProcess<Held>().Hold(data, bytes, budget);
+    if (!shadow::FitsQuarantine(bytes, budget)) return;
+    holding.store(true, std::memory_order_relaxed);
+    const Held::Released served =
+        PerProcess<Held>().Hold({data, {bytes, tensor.home, tensor.device}}, bytes, budget);
+    held = true;
+    for (const HeldBlock& each : served) {
+      if (spares_wanted.load(std::memory_order_relaxed) &&
+          std::get<0>(each.kind) <= SpareBlocks::kLargest) {
+        Release(PerProcess<SpareBlocks>().Put(each.kind, each.data));
+      } else {
+        Release({&each.data, 1});
+      }
+    }
   });
-  Release(released);
+  if (!held) Release({&data, 1});
 }
 
 }  // namespace
@@ -121,6 +142,15 @@ TorchBlock TakeBlock(Allocate allocate, void* allocator, size_t bytes) {
   return *block;
 }
 
+std::optional<TorchBlock> TakeSpare(size_t bytes, CUstream stream, Device device) {
+  constexpr uint64_t kGranule = 512;
+  const uint64_t size = (bytes + ProcessOptions().redzone + kGranule - 1) / kGranule * kGranule;
+  spares_wanted.store(true, std::memory_order_relaxed);
+  void* const data = PerProcess<SpareBlocks>().Take({size, launch::HomeOf(stream), device.index});
+  if (data == nullptr) return std::nullopt;
+  return TorchBlock{{data, original_deleter, data, device}, size, true};
+}
+
 void DivertFree(DataPtr& pointer) {
   if (original_deleter.load(std::memory_order_relaxed) == nullptr)
     original_deleter = pointer.deleter;
@@ -137,7 +167,8 @@ void NoteTorchFree(void* data) { Retire(data); }
 
 void ReleaseTorchBlocks() {
   holding = false;
-  Release(PerProcess<Held>().TakeAll());
+  for (const HeldBlock& each : PerProcess<Held>().TakeAll()) Release({&each.data, 1});
+  Release(PerProcess<SpareBlocks>().TakeAll());
 }
 
 }  // namespace cushadow::frameworks

@@ -22,6 +22,9 @@ struct TorchBlock {
 // Gives way if memory runs out. Failing that, PyTorch's exception passes through.
 TorchBlock TakeBlock(Allocate allocate, void* allocator, size_t bytes);
 
+// A block that has left the quarantine and that the allocator still takes to be in use.
+std::optional<TorchBlock> TakeSpare(size_t bytes, CUstream stream, Device device);
+
 // Puts in a deleter of ours, which leads to the quarantine. PyTorch tells its own tensors by their
 // deleter in two places: graphs do for their pools, so those must keep theirs, and `recordStream`
 // does, so the change must be undone for it.

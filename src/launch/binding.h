@@ -36,7 +36,8 @@ class Binding {
   LaunchRecord Record(const LaunchRequest& request, report::StackId launched_at,
                       report::StackId switched_at) const;
   std::span<const std::byte> RecordedBytes() {
-    return parameters_->bytes().first(twin_->layout().slots_offset);
+    const sass::TwinLayout& layout = twin_->layout();
+    return parameters_->bytes().first(layout.mirror_offset.value_or(layout.slots_offset));
   }
   void** Arguments(Context& context, uint64_t launch, uint64_t replay);
 

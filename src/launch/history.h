@@ -29,7 +29,7 @@ struct LaunchRecord {
   shadow::Epoch epoch = 0;
   report::SharedMemory shared;
   std::vector<report::Allocation> departed;  // What a graph's kernel points at, but is gone.
-  std::vector<std::byte> parameters;  // Up to the slots: the original's, and each class's ranges.
+  std::vector<std::byte> parameters;         // The original's, and each class's ranges.
 };
 
 // The latest launches of twins, kept until a post may ask about them. Thread-safe.

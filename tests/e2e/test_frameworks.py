@@ -66,6 +66,7 @@ def check_correct(gpu, name, options=(), **variables):
         "prefetching",
         "unrelated_streams",
         "checkpointing",
+        "memory_history",
         "shared_between_processes",
         pytest.param("offloading", marks=needs("accelerate")),
         pytest.param("flax_training", marks=needs("flax")),

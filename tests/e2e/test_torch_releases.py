@@ -42,6 +42,7 @@ def test_other_ways_in(fake, name, kind):
     ("name", "output"),
     [
         ("recorded_stream", ""),
+        ("spare_blocks", "0 True False\n"),
         ("memory_comes_back", "0\n"),
         ("fills_the_card", ""),
         ("card_taken_by_another", "2 0\n"),

@@ -46,7 +46,7 @@ class Allocator:
         variable = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
         holder = Word.in_dll(self.library, variable)
         self.object = holder.value
-        self.table = (Word * 40).from_address(Word.from_address(self.object).value)
+        self.table = (Word * 64).from_address(Word.from_address(self.object).value)
         listing = subprocess.check_output(["nm", "--defined-only", path], text=True)
         offsets = {line.split()[2]: int(line.split()[0], 16) for line in listing.splitlines()}
         base = ctypes.addressof(holder) - offsets[variable]
@@ -78,8 +78,14 @@ class Allocator:
     def empty_cache(self):
         self.call("10emptyCache", 0, 0)
 
-    def record_stream(self, tensor, stream):
+    def named(self, stream):
         wrap = self.library._ZN3c104cuda21getStreamFromExternalEP11CUstream_sta
         wrap.restype = CudaStream
-        named = wrap(Word(stream), 0)
+        return wrap(Word(stream), 0)
+
+    def use_stream(self, stream):
+        self.library._ZN3c104cuda20setCurrentCUDAStreamENS0_10CUDAStreamE(self.named(stream))
+
+    def record_stream(self, tensor, stream):
+        named = self.named(stream)
         self.call("12recordStream", ctypes.addressof(tensor.pointer), named.device, named.id)

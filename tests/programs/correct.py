@@ -186,6 +186,16 @@ def numba_arrays():
     return total
 
 
+def memory_history():
+    """Every allocation must be in it, also once blocks have begun to leave the quarantine."""
+    for recording in (False, True):
+        torch.cuda.memory._record_memory_history("all" if recording else None, context=None)
+        for _ in range(3000):
+            torch.empty(100, device="cuda")
+    actions = [event["action"] for event in torch.cuda.memory._snapshot()["device_traces"][0]]
+    return actions.count("alloc"), torch.ones(3, device="cuda").sum().item()
+
+
 def split_model():
     """Over two devices, if there are two."""
     first, second = torch.device("cuda:0"), torch.device("cuda", torch.cuda.device_count() - 1)

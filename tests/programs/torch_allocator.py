@@ -6,7 +6,7 @@ import random
 import sys
 
 from c10 import Allocator, Word, function
-from driver import Gpu, call, make, zeros
+from driver import Gpu, call, cuda, make, zeros
 
 MIB = 1 << 20
 
@@ -60,6 +60,28 @@ def churn(_gpu, allocator):
             freed.append((tensor.address, tensor.address + size))
             del tensor
     print(landed)
+
+
+def spare_blocks(gpu, allocator):
+    """Long enough for blocks to leave the quarantine. Prints how many crossed streams."""
+    streams, owners, crossed = [make("cuStreamCreate", 1) for _ in range(2)], {}, 0
+    for number in range(4000):
+        stream = streams[number % 3 == 0]
+        allocator.use_stream(stream)
+        tensor = allocator.empty(100)
+        crossed += owners.setdefault(tensor.address, stream) != stream
+    gpu.launch("fill", 1, 32, tensor.address, 25, 1, stream=stream)
+    call("cuCtxSynchronize")
+    del tensor
+    allocator.empty_cache()
+    print(crossed, len(owners) < 2000, any(map(is_allocated, owners)))
+
+
+def is_allocated(address):
+    return (
+        cuda().cuMemGetAddressRange_v2(ctypes.byref(Word()), ctypes.byref(Word()), Word(address))
+        == 0
+    )
 
 
 def memory_comes_back(_gpu, allocator):
