@@ -35,6 +35,7 @@ find_package(nlohmann_json 3 REQUIRED)
 find_package(Threads REQUIRED)
 find_library(UNWIND_LIBRARY libunwind.a REQUIRED)
 find_path(UNWIND_INCLUDE libunwind.h REQUIRED)
+find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 find_library(ZSTD_LIBRARY libzstd.a REQUIRED)
 find_library(LZ4_LIBRARY liblz4.a REQUIRED)
 find_path(CUDA_INCLUDE cuda.h PATHS "${CUSHADOW_CUDA}/include" NO_DEFAULT_PATH REQUIRED)
@@ -44,7 +45,7 @@ find_path(CUPTI_INCLUDE cupti_callbacks.h PATHS "${CUSHADOW_CUDA}" PATH_SUFFIXES
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 include_directories(src)
-include_directories(SYSTEM "${CUDA_INCLUDE}" "${CUPTI_INCLUDE}" "${UNWIND_INCLUDE}")
+include_directories(SYSTEM "${CUDA_INCLUDE}" "${CUPTI_INCLUDE}" "${UNWIND_INCLUDE}" "${XXHASH_INCLUDE}")
 
 # nvcc(OUTPUT SOURCE FLAG...)
 function(nvcc output source)

@@ -18,7 +18,7 @@ add_folder(cupti cushadow_launch)
 
 # libstdc++ is linked in and hidden, or it would shadow the program's own, newer one. libgcc_s stays
 # shared, since PyTorch's exceptions pass through our allocator hook.
-set(self_contained -static-libstdc++ LINKER:--gc-sections LINKER:--exclude-libs,ALL)
+set(self_contained -static-libstdc++ LINKER:--build-id LINKER:--gc-sections LINKER:--exclude-libs,ALL)
 
 file(GLOB preload_sources CONFIGURE_DEPENDS frameworks/*.cc interpose/*.cc)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/interpose/exports.map)

@@ -4,17 +4,23 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <optional>
 #include <variant>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "base/files.h"
 #include "base/status.h"
 
@@ -24,7 +30,7 @@ namespace {
 struct Row {
   std::string_view name;
   std::string_view placeholder;
-  std::variant<bool Options::*, uint32_t Options::*, std::string Options::*> field;
+  std::variant<bool Options::*, uint32_t Options::*, uint64_t Options::*, double Options::*, std::string Options::*, std::vector<std::string> Options::*> field;
   std::string_view help;
 };
 
@@ -35,7 +41,21 @@ constexpr std::array kRows = {
     Row{"redzone", "BYTES", &Options::redzone, "unused bytes after each tensor (default 32)"},
     Row{"quarantine", "MIB", &Options::quarantine, "freed memory to keep from reuse (default 32)"},
     Row{"cupti", "WHICH", &Options::cupti, "auto (default), off, or the path of libcupti.so"},
-    Row{"mode", "MODE", &Options::mode, "full (default); watch is not available yet"},
+    Row{"cache", "DIR", &Options::cache, "where to keep rewritten kernels: auto (default) or off"},
+    Row{"cache-size", "MIB", &Options::cache_size, "the most that they may take (default 1024)"},
+    Row{"mode", "MODE", &Options::mode, "full (default), or watch to check only some launches"},
+    Row{"watch-budget", "PERCENT", &Options::watch_budget,
+        "time that watch mode spends on samples (default 0.5)"},
+    Row{"kernel-name", "FILTER", &Options::kernel_names,
+        "check only kne=MANGLED_NAME or kns=PART; repeatable"},
+    Row{"launch-skip", "N", &Options::launch_skip, "begin full checking after N launches"},
+    Row{"launch-count", "N", &Options::launch_count, "end it after N more"},
+    Row{"start-after", "SECONDS", &Options::start_after, "begin it this long after CUDA starts"},
+    Row{"check-for", "SECONDS", &Options::check_for, "end it this much later"},
+    Row{"toggle-signal", "NAME", &Options::toggle_signal,
+        "begins or ends full checking (default RTMIN+2), or off"},
+    Row{"list-signal", "NAME", &Options::list_signal,
+        "lists unfinished launches (default RTMIN+1), or off"},
     Row{"virtual-devices", "N", &Options::virtual_devices,
         "show one GPU as N that cannot reach each other's memory"},
     Row{"debug-slow-path", "", &Options::debug_slow_path,
@@ -61,25 +81,71 @@ const Row* FindRow(std::string_view name) {
 std::string_view Read(std::string_view text, bool& value) {
   return absl::SimpleAtob(text, &value) ? "" : "1 or 0";
 }
-std::string_view Read(std::string_view text, uint32_t& value) {
+std::string_view Read(std::string_view text, std::unsigned_integral auto& value) {
   return absl::SimpleAtoi(text, &value) ? "" : "a whole number";
+}
+
+std::string_view Read(std::string_view text, double& value) {
+  return absl::SimpleAtod(text, &value) && value >= 0 && std::isfinite(value)
+             ? ""
+             : "a number that is not negative";
 }
 std::string_view Read(std::string_view text, std::string& value) {
   value = text;
   return text.empty() ? "a value" : "";
 }
 
-std::string Written(uint32_t value) { return absl::StrCat(value); }
-std::string Written(const std::string& value) {
-  return absl::StrCat("'", absl::StrReplaceAll(value, {{"'", "''"}}), "'");
+std::string_view Read(std::string_view text, std::vector<std::string>& values) {
+  return Read(text, values.emplace_back());
+}
+
+std::string Written(std::string_view name, std::integral auto value) {
+  return absl::StrCat(name, "=", uint64_t{value});
+}
+
+std::string Written(std::string_view name, double value) {
+  return absl::StrFormat("%s=%.15g", name, value);
+}
+
+std::string Written(std::string_view name, const std::string& value) {
+  return absl::StrCat(name, "='", absl::StrReplaceAll(value, {{"'", "''"}}), "'");
+}
+
+std::string Written(std::string_view name, const std::vector<std::string>& values) {
+  return absl::StrJoin(values, ":", [&](std::string* out, const std::string& value) {
+    *out += Written(name, value);
+  });
+}
+
+// Nothing if the filter is malformed.
+std::optional<bool> Matches(std::string_view filter, std::string_view kernel) {
+  const auto has_key = [&](std::string_view brief, std::string_view whole) {
+    return absl::ConsumePrefix(&filter, brief) || absl::ConsumePrefix(&filter, whole);
+  };
+  const bool exact = has_key("kne=", "kernel_name=");
+  if ((!exact && !has_key("kns=", "kernel_substring=")) || filter.empty() ||
+      filter.find_first_of(",=") != std::string_view::npos)
+    return std::nullopt;
+  return exact ? kernel == filter : absl::StrContains(kernel, filter);
 }
 
 absl::Status Validate(const Options& options) {
+  const auto bad_filter = std::ranges::find_if(
+      options.kernel_names, [](const std::string& filter) { return !Matches(filter, ""); });
+  const std::string& signal =
+      SignalNumber(options.list_signal) < 0 ? options.list_signal : options.toggle_signal;
   std::string problem;
-  if (options.mode == "watch") {
-    problem = "watch mode is not available in this version";
-  } else if (options.mode != "full") {
+  if (options.mode != "full" && !options.watching()) {
     problem = absl::StrCat("option 'mode' takes full or watch, not ", Quoted(options.mode));
+  } else if (options.watch_budget > 100) {
+    problem = "option 'watch-budget' takes at most 100";
+  } else if (bad_filter != options.kernel_names.end()) {
+    problem = absl::StrCat("option 'kernel-name' takes kne=MANGLED_NAME or kns=PART, not ",
+                           Quoted(*bad_filter));
+  } else if (SignalNumber(signal) < 0) {
+    problem = absl::StrCat("a signal is HUP, QUIT, USR1, USR2, RTMIN+N or off, not ", Quoted(signal));
+  } else if (SignalNumber(signal) != 0 && SignalNumber(options.list_signal) == SignalNumber(signal)) {
+    problem = "options 'list-signal' and 'toggle-signal' name the same signal";
   } else if (options.virtual_devices == 0 || options.virtual_devices > kMaxVirtualDevices) {
     problem =
         absl::StrCat("option 'virtual-devices' takes a number from 1 to ", kMaxVirtualDevices);
@@ -115,14 +181,7 @@ absl::StatusOr<std::string> TakeValue(std::string_view& text) {
 absl::Status ReadEnvironment(Options& options) {
   const char* text = getenv(kOptionsVariable);
   CUSHADOW_RETURN_IF_ERROR(options.Parse(text != nullptr ? text : ""));
-  if (options.json.empty()) return absl::OkStatus();
-  if (!options.json.starts_with('/')) {
-    // Descendants append to the same file, whichever directory they start in.
-    std::error_code error;
-    const std::filesystem::path absolute = std::filesystem::absolute(options.json, error);
-    if (!error) options.json = absolute;
-    setenv(kOptionsVariable, options.Serialize().c_str(), 1);
-  }
+  if (options.MakePathsAbsolute()) setenv(kOptionsVariable, options.Serialize().c_str(), 1);
   return absl::OkStatus();
 }
 
@@ -143,9 +202,25 @@ std::string Options::Help() {
   for (const Row& row : kRows) {
     const std::string form =
         absl::StrCat("--", row.name, row.placeholder.empty() ? "" : "=", row.placeholder);
-    absl::StrAppendFormat(&help, "  %-21s %s\n", form, row.help);
+    absl::StrAppendFormat(&help, "  %-23s %s\n", form, row.help);
   }
   return help;
+}
+
+bool Options::Selects(std::string_view kernel) const {
+  return kernel_names.empty() || std::ranges::any_of(kernel_names, [&](const std::string& filter) {
+           return Matches(filter, kernel).value_or(false);
+         });
+}
+
+bool Options::MakePathsAbsolute() {
+  const auto change = [](std::string& path) {
+    std::error_code error;
+    const std::string absolute = std::filesystem::absolute(path, error);
+    return !error && std::exchange(path, absolute) != absolute;
+  };
+  const bool changed = !json.empty() && change(json);
+  return (cache != "auto" && cache != "off" && change(cache)) || changed;
 }
 
 absl::Status Options::Set(std::string_view name, std::string_view value) {
@@ -183,11 +258,26 @@ std::string Options::Serialize() const {
     std::visit(
         [&](auto field) {
           if (this->*field == defaults.*field) return;
-          pairs.push_back(absl::StrCat(row.name, "=", Written(this->*field)));
+          pairs.push_back(Written(row.name, this->*field));
         },
         row.field);
   }
   return absl::StrJoin(pairs, ":");
+}
+
+int SignalNumber(std::string_view name) {
+  const std::string upper = absl::AsciiStrToUpper(name);
+  name = absl::StripPrefix(upper, "SIG");
+  if (name == "OFF") return 0;
+  if (name == "RTMIN") return SIGRTMIN;
+  const int first = absl::ConsumePrefix(&name, "RTMIN+") ? SIGRTMIN : 0;
+  uint32_t given = 0;
+  const int number = absl::SimpleAtoi(name, &given) && given < NSIG ? first + static_cast<int>(given) : -1;
+  for (const auto& [each, known] :
+       {std::pair("HUP", SIGHUP), {"QUIT", SIGQUIT}, {"USR1", SIGUSR1}, {"USR2", SIGUSR2}}) {
+    if (number == known || (first == 0 && name == each)) return known;
+  }
+  return number >= SIGRTMIN && number <= SIGRTMAX ? number : -1;
 }
 
 const Options& ProcessOptions() {

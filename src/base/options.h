@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 
@@ -24,6 +25,16 @@ struct Options {
   uint32_t redzone = 32;
   uint32_t quarantine = 32;
   std::string cupti = "auto";
+  std::string cache = "auto";
+  uint32_t cache_size = 1024;
+  double watch_budget = 0.5;
+  std::vector<std::string> kernel_names;
+  uint64_t launch_skip = 0;
+  uint64_t launch_count = 0;
+  double start_after = 0;
+  double check_for = 0;
+  std::string toggle_signal = "RTMIN+2";
+  std::string list_signal = "RTMIN+1";
   bool debug_slow_path = false;
   uint32_t debug_shrink = 0;
 
@@ -31,6 +42,13 @@ struct Options {
   static bool IsSwitch(std::string_view name);
   static absl::Status CheckName(std::string_view name);
   static std::string Help();
+
+  bool watching() const { return mode == "watch"; }
+  // Whether the filters on names let a kernel of this mangled name through.
+  bool Selects(std::string_view kernel) const;
+  // So that descendants find the same files, whichever directory they start in.
+  // Returns whether any path changed.
+  bool MakePathsAbsolute();
 
   absl::Status Set(std::string_view name, std::string_view value);
 
@@ -41,6 +59,10 @@ struct Options {
   // The options that differ from their defaults, in the form that Parse reads.
   std::string Serialize() const;
 };
+
+// For a name such as USR1, SIGUSR1 or RTMIN+3, or a number. 0 for "off", and -1 if it is no signal
+// that we may catch.
+int SignalNumber(std::string_view name);
 
 // This process's options, from the environment. Bad ones end it with kUsageStatus.
 const Options& ProcessOptions();

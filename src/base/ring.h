@@ -18,7 +18,7 @@ class Ring {
 
   uint64_t begin() const { return end_ < Capacity ? 0 : end_ - Capacity; }
   uint64_t end() const { return end_; }
-  const T& operator[](uint64_t number) const { return pages_.span()[number % Capacity]; }
+  T& operator[](uint64_t number) const { return pages_.span()[number % Capacity]; }
 
   void Push(T value) {
     T* place = &pages_.span()[end_ % Capacity];

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstring>
@@ -16,21 +17,26 @@ namespace {
 
 constexpr std::array kForwarded = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
-int WaitForwarding(pid_t child, const sigset_t& signals) {
+int WaitForwarding(pid_t child, const sigset_t& signals, const Diversion& diversion) {
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     siginfo_t signal{};
     if (sigwaitinfo(&signals, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
     // The terminal signals its whole foreground group, so the child has had Ctrl-C already.
     const bool from_keyboard = signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP;
-    if (!from_keyboard) kill(child, signal.si_signo);
+    if (from_keyboard) continue;
+    if (std::ranges::count(diversion.signals, signal.si_signo) != 0) {
+      diversion.deliver(signal.si_signo);
+    } else {
+      kill(child, signal.si_signo);
+    }
   }
   return status;
 }
 
 }  // namespace
 
-absl::StatusOr<int> RunChild(std::vector<std::string> command) {
+absl::StatusOr<int> RunChild(std::vector<std::string> command, const Diversion& diversion) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (std::string& word : command) arguments.push_back(word.data());
@@ -41,6 +47,7 @@ absl::StatusOr<int> RunChild(std::vector<std::string> command) {
   sigemptyset(&signals);
   sigaddset(&signals, SIGCHLD);
   for (const int number : kForwarded) sigaddset(&signals, number);
+  for (const int number : diversion.signals) sigaddset(&signals, number);
   sigprocmask(SIG_BLOCK, &signals, &previous_mask);
   const sighandler_t previous_handler = signal(SIGCHLD, SIG_DFL);
 
@@ -59,7 +66,7 @@ absl::StatusOr<int> RunChild(std::vector<std::string> command) {
     close(failure[1]);
     if (read(failure[0], &error, sizeof error) <= 0) error = 0;
     close(failure[0]);
-    status = WaitForwarding(child, signals);
+    status = WaitForwarding(child, signals, diversion);
   }
   if (error == 0) return status;
   return absl::NotFoundError(absl::StrCat("cannot run '", command.front(), "': ", strerror(error)));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -7,9 +8,15 @@
 
 namespace cushadow::cli {
 
+// Signals that are not for the child.
+struct Diversion {
+  std::vector<int> signals;
+  std::function<void(int)> deliver;
+};
+
 // Runs `command` in our environment, passes on the signals that we get, and returns its status in
 // the form of waitpid.
-absl::StatusOr<int> RunChild(std::vector<std::string> command);
+absl::StatusOr<int> RunChild(std::vector<std::string> command, const Diversion& diversion);
 
 // Ends this process in the way that the child ended.
 [[noreturn]] void ExitLike(int wait_status);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <iostream>
@@ -71,6 +72,25 @@ bool IsRunning(int pid) {
   return stat.ok() && stat->compare(stat->rfind(')') + 1, 2, " Z") != 0;
 }
 
+// One that was killed stays on the roll, while its id may go to a stranger.
+bool IsDescendant(int pid) {
+  while (pid > 1 && pid != getpid()) {
+    const std::string stat = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
+    const size_t name_end = stat.rfind(')');
+    pid = name_end == std::string::npos ? 0 : atoi(stat.c_str() + name_end + strlen(") S "));
+  }
+  return pid == getpid();
+}
+
+// Any other process has no handler for the signal, and would end.
+void SignalCudaUsers(const std::string& roll_path, int number) {
+  bool any = false;
+  for (const auto& [pid, entry] : report::ParseRoll(ReadFile(roll_path).value_or(""))) {
+    if (entry.summaries_owed > 0 && IsDescendant(pid)) any |= kill(pid, number) == 0;
+  }
+  if (!any) std::cerr << "cushadow: no process is using CUDA, so the signal goes to none\n";
+}
+
 absl::StatusOr<Roll> ReadSettledRoll(const std::string& path) {
   const auto deadline = std::chrono::steady_clock::now() + kGrace;
   for (bool settled = false;;) {
@@ -101,9 +121,8 @@ void ReportIncomplete(const Roll& roll, const Options& options) {
 }  // namespace
 
 absl::StatusOr<int> Run(Options options, std::vector<std::string> command) {
+  options.MakePathsAbsolute();
   if (!options.json.empty()) {
-    std::error_code error;
-    options.json = fs::absolute(options.json, error);
     if (const absl::Status status = AppendToFile(options.json, ""); !status.ok()) {
       return absl::InvalidArgumentError(absl::StrCat("cannot write ", status.message()));
     }
@@ -114,7 +133,10 @@ absl::StatusOr<int> Run(Options options, std::vector<std::string> command) {
   CUSHADOW_ASSIGN_OR_RETURN(const std::string roll_path, CreateRoll());
   const absl::Cleanup remove_roll = [&] { unlink(roll_path.c_str()); };
 
-  CUSHADOW_ASSIGN_OR_RETURN(const int status, RunChild(std::move(command)));
+  const Diversion to_cuda_users{
+      {SignalNumber(options.list_signal), SignalNumber(options.toggle_signal)},
+      [&](int number) { SignalCudaUsers(roll_path, number); }};
+  CUSHADOW_ASSIGN_OR_RETURN(const int status, RunChild(std::move(command), to_cuda_users));
   const absl::StatusOr<Roll> roll = ReadSettledRoll(roll_path);
   if (!roll.ok()) {
     std::cerr << "cushadow: incomplete: findings in child processes are unknown: "

@@ -97,10 +97,11 @@ class Test {
 
   absl::Status Run() {
     for (const sass::Variant variant :
-         {sass::Variant{}, {.wide = true}, {.all_slow = true}, {.leave_r1 = true}}) {
+         {sass::Variant{}, {.wide = true}, {.all_slow = true}, {.leave_r1 = true}, launch::kBare}) {
       CUSHADOW_ASSIGN_OR_RETURN(const auto twin,
                                 launch::Twin::Build(*module_, kKernel, context_, variant));
-      for (uint32_t wrong = 0; wrong < (has_tma_ ? kFamilies.size() : kFirstOfSm90); ++wrong) {
+      const uint32_t families = has_tma_ ? kFamilies.size() : kFirstOfSm90;
+      for (uint32_t wrong = 0; wrong < (variant.bare ? 1 : families); ++wrong) {
         const absl::Status status = Try(*twin, wrong);
         if (!status.ok())
           return absl::InternalError(absl::StrCat(kFamilies[wrong], ": ", status.message()));
@@ -132,7 +133,8 @@ class Test {
     std::array<void*, 5> arguments = {&map_, pointers.data(), &pointers[1], &pointers[2], &wrong};
     launch::Parameters parameters(twin.layout());
     CUSHADOW_RETURN_IF_ERROR(parameters.Take(arguments.data(), nullptr));
-    abi::LaunchHeader header{.launch = ++launches_};
+    const launch::StampSlot stamp = launch::Stamps::OfLaunch(++launches_);
+    abi::LaunchHeader header{.stamp = context_->AddressOf(stamp), .launch = launches_};
     context_->FillAddresses(header);
     {
       shadow::AllocationMap::View map(shadow::Allocations());
@@ -141,7 +143,7 @@ class Test {
                          parameters.bytes(), header);
       header.snapshot = map.Snapshot().value();
     }
-    std::memcpy(&parameters.bytes()[twin.layout().header_offset], &header, sizeof header);
+    parameters.SetHeader(header);
 
     Arena after{};
     CUresult result = CUSHADOW_DRIVER(cuMemcpyHtoD)(base_, &start_, sizeof start_);
@@ -150,6 +152,7 @@ class Test {
                                                parameters.pointers(), nullptr);
     if (result == CUDA_SUCCESS) result = CUSHADOW_DRIVER(cuMemcpyDtoH)(&after, base_, sizeof after);
     CUSHADOW_RETURN_IF_ERROR(DriverStatus(result, "run the twin"));
+    if (launch::AllStamps().Read(stamp) == 0) return absl::InternalError("the twin left no stamp");
     std::vector<abi::Post> posts;
     context_->mailbox().Collect(true, posts);
     const bool right_posts = wrong == 0 ? posts.empty()

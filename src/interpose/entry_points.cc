@@ -18,6 +18,7 @@
 #include "interpose/memory_hooks.h"
 #include "interpose/module_hooks.h"
 #include "interpose/stream_hooks.h"
+#include "launch/faults.h"
 
 namespace cushadow::interpose {
 namespace {
@@ -34,7 +35,12 @@ struct Entry;
 
 template <class Real, const auto& Hook, class... Arguments>
 struct Entry<Real, Hook, CUresult(Arguments...)> {
-  static CUresult Call(Arguments... arguments) { return Hook(Real(), arguments...); }
+  static CUresult Call(Arguments... arguments) {
+    const CUresult result = Hook(Real(), arguments...);
+    if (result != CUDA_SUCCESS) [[unlikely]]
+      launch::Guarded([&] { launch::NoteIfFault(result); });
+    return result;
+  }
 };
 
 }  // namespace

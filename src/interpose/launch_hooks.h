@@ -21,7 +21,9 @@ inline constexpr auto kLaunch = [](auto real, CUfunction kernel, unsigned grid_x
                                    unsigned block_z, unsigned shared_bytes, CUstream stream,
                                    void** arguments, auto... extra) {
   // A cooperative launch has no `extra`.
-  return CheckedLaunch(real, {kernel, stream, shared_bytes, arguments, extra...},
+  launch::LaunchRequest request{kernel, stream, shared_bytes, arguments, extra...};
+  request.sizes = {grid_x, grid_y, grid_z, block_x, block_y, block_z};
+  return CheckedLaunch(real, request,
                        [&](CUfunction chosen, void** list, [[maybe_unused]] void** packed) {
                          return real(chosen, grid_x, grid_y, grid_z, block_x, block_y, block_z,
                                      shared_bytes, stream, list,
@@ -32,7 +34,15 @@ inline constexpr auto kLaunch = [](auto real, CUfunction kernel, unsigned grid_x
 inline constexpr auto kLaunchWithConfig = [](auto real, const CUlaunchConfig* config,
                                              CUfunction kernel, void** arguments, void** extra) {
   if (config == nullptr) return real(config, kernel, arguments, extra);
-  return CheckedLaunch(real, {kernel, config->hStream, config->sharedMemBytes, arguments, extra},
+  launch::LaunchRequest request{kernel, config->hStream, config->sharedMemBytes, arguments, extra};
+  request.sizes = {config->gridDimX,  config->gridDimY,  config->gridDimZ,
+                   config->blockDimX, config->blockDimY, config->blockDimZ};
+  for (unsigned i = 0; config->attrs != nullptr && i < config->numAttrs; ++i) {
+    const CUlaunchAttribute& each = config->attrs[i];
+    request.overlaps |= each.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+                        each.value.programmaticStreamSerializationAllowed != 0;
+  }
+  return CheckedLaunch(real, request,
                        [&](CUfunction chosen, void** list, void** packed) {
                          return real(config, chosen, list, packed);
                        });

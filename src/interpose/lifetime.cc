@@ -62,12 +62,23 @@ void FinishAtSignal(int number) {
   raise(number);
 }
 
-// Only where the signal would have ended the process anyway.
-void CatchTermination() {
+// Only where the signal would have ended the process otherwise. Returns whether that is so.
+bool Catch(int number, void (*handler)(int)) {
   struct sigaction action {};
-  if (sigaction(SIGTERM, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) return;
-  action.sa_handler = FinishAtSignal;
-  sigaction(SIGTERM, &action, nullptr);
+  if (sigaction(number, nullptr, &action) != 0) return false;
+  if (action.sa_handler != SIG_DFL) return action.sa_handler == handler;
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  return sigaction(number, &action, nullptr) == 0;
+}
+
+template <void (Monitor::*Ask)()>
+void CatchRequest(const std::string& name) {
+  const auto handler = [](int /*number*/) {
+    if (Monitor* monitor = Monitor::Running()) (monitor->*Ask)();
+  };
+  if (const int number = SignalNumber(name); number != 0 && !Catch(number, handler))
+    report::Notice(absl::StrCat("the signal ", name, " is left to the program, which uses it"));
 }
 
 [[gnu::constructor]] void Load() {
@@ -85,7 +96,10 @@ bool Start() {
   if (!Monitor::Start()) return false;
   atexit(SettleAtExit);
   at_quick_exit(FinishAtQuickExit);
-  CatchTermination();
+  Catch(SIGTERM, FinishAtSignal);
+  CatchRequest<&Monitor::AskToList>(ProcessOptions().list_signal);
+  CatchRequest<&Monitor::AskToToggle>(ProcessOptions().toggle_signal);
+  report::Reporter::Open();  // From now on the command sends us those signals.
   return true;
 }
 

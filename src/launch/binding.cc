@@ -10,13 +10,6 @@
 namespace cushadow::launch {
 namespace {
 
-template <class T>
-void Prefetch(std::span<T> values) {
-  const std::span bytes = std::as_bytes(values);
-  for (size_t at = 0; at < std::min(bytes.size(), 16 * kCacheLineBytes); at += kCacheLineBytes)
-    __builtin_prefetch(&bytes[at]);
-}
-
 // Tells from a launch's allocations whether all of them belong on one other device.
 class GuardCheck {
  public:
@@ -80,12 +73,7 @@ absl::StatusOr<sass::Variant> Binding::Fill(const LaunchRequest& request, Find f
 
 absl::Status Binding::Begin(Kernel& kernel, const std::shared_ptr<Context>& context) {
   CUSHADOW_ASSIGN_OR_RETURN(twin_, kernel.TwinIn(context, std::nullopt));
-  const sass::TwinLayout& layout = twin_->layout();
-  Prefetch(std::span(twin_.get(), 1));
-  Prefetch(std::span(layout.parameters));
-  Prefetch(std::span(layout.roots));
-  Prefetch(std::span(layout.classes));
-  Prefetch(std::span(layout.slots));
+  twin_->Prefetch();
   return absl::OkStatus();
 }
 
@@ -101,20 +89,24 @@ absl::Status Binding::Bind(Kernel& kernel, const std::shared_ptr<Context>& conte
   return Fill(request, find).status();
 }
 
-LaunchRecord Binding::Record(const LaunchRequest& request, report::StackId launched_at,
+LaunchFacts Binding::Facts(const LaunchRequest& request, report::StackId launched_at,
                              report::StackId switched_at) const {
   return {.twin = twin_,
+          .epoch = epoch_,
           .launched_at = launched_at,
           .forward_at = request.forward_at,
           .switched_at = switched_at,
           .device = request.device,
+          .shared = twin_->Shared(request.shared_bytes),
+          .checked = true,
+          .stamped = true,
           .lacks_guard = lacks_guard_,
-          .epoch = epoch_,
-          .shared = twin_->Shared(request.shared_bytes)};
+          .overlaps = request.overlaps};
 }
 
-void** Binding::Arguments(Context& context, uint64_t launch, uint64_t replay) {
+void** Binding::Arguments(Context& context, uint64_t launch, StampSlot stamp, uint64_t replay) {
   context.FillAddresses(header_);
+  header_.stamp = context.AddressOf(stamp);
   header_.launch = launch;
   header_.replay = replay;
   if (ProcessOptions().debug_shrink != 0) {
@@ -122,7 +114,7 @@ void** Binding::Arguments(Context& context, uint64_t launch, uint64_t replay) {
     if (!twin_->layout().classes.empty() || twin_->layout().has_tiles)
       TheMonitor().coverage().NoteShrunk(twin_->name(), false);
   }
-  std::memcpy(&parameters_->bytes()[twin_->layout().header_offset], &header_, sizeof header_);
+  parameters_->SetHeader(header_);
   return parameters_->pointers();
 }
 

@@ -33,13 +33,13 @@ class Binding {
   const Operands& operands() const { return operands_; }
 
   // Unless the twin has no function, these complete the arguments, in this order.
-  LaunchRecord Record(const LaunchRequest& request, report::StackId launched_at,
+  LaunchFacts Facts(const LaunchRequest& request, report::StackId launched_at,
                       report::StackId switched_at) const;
   std::span<const std::byte> RecordedBytes() {
     const sass::TwinLayout& layout = twin_->layout();
     return parameters_->bytes().first(layout.mirror_offset.value_or(layout.slots_offset));
   }
-  void** Arguments(Context& context, uint64_t launch, uint64_t replay);
+  void** Arguments(Context& context, uint64_t launch, StampSlot stamp, uint64_t replay);
 
  private:
   absl::StatusOr<sass::Variant> Fill(const LaunchRequest& request, Find find);

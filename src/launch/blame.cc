@@ -150,4 +150,30 @@ report::Finding Blame(const abi::Post& post, int device,
   return finding;
 }
 
+std::vector<std::pair<report::Argument, report::Allocation>> TensorsOf(const LaunchRecord& launch) {
+  if (!launch.twin) return {};
+  const sass::TwinLayout& layout = launch.twin->layout();
+  // Structures hold stale pointers too, so roots are better, where they are known.
+  const bool rooted =
+      layout.has_checks() && !layout.has_tiles &&
+      std::ranges::count(layout.roots, sass::Root::Kind::kIndexed, &sass::Root::kind) == 0;
+  std::vector<std::pair<report::Argument, report::Allocation>> tensors;
+  for (uint32_t at = 0; at + sizeof(uint64_t) <= layout.original_bytes; at += sizeof(uint64_t)) {
+    const uint64_t pointer = WordAt(launch.parameters, at);
+    const std::optional<report::Argument> argument = ArgumentAt(layout, at);
+    if (!argument || !CouldBePointer(pointer)) continue;
+    const bool trusted = !argument->member_offset ||
+                         std::ranges::any_of(layout.roots, [&](const sass::Root& root) {
+                           return root.kind == sass::Root::Kind::kParameter && root.place == at;
+                         });
+    if (!trusted && rooted) continue;
+    const shadow::AllocationMap::View map(shadow::Allocations());
+    std::optional<shadow::Record> tensor = map.LiveAt(pointer, launch.epoch);
+    if (tensor) tensor->freed_at = report::StackId::kNone;
+    if (!tensor && trusted) tensor = map.FreedBefore(pointer, launch.epoch);
+    if (tensor) tensors.emplace_back(*argument, *tensor);
+  }
+  return tensors;
+}
+
 }  // namespace cushadow::launch

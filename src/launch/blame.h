@@ -11,4 +11,7 @@ namespace cushadow::launch {
 // Makes a finding of a post, with its launch's record if that is still known.
 report::Finding Blame(const abi::Post& post, int device, const std::optional<LaunchRecord>& launch);
 
+// The allocations that its arguments point into. Those that were freed by then say where.
+std::vector<std::pair<report::Argument, report::Allocation>> TensorsOf(const LaunchRecord& launch);
+
 }  // namespace cushadow::launch

@@ -10,7 +10,6 @@
 namespace cushadow::launch {
 namespace {
 
-using Kind = sass::Root::Kind;
 using Form = sass::TwinLayout::Slot::Form;
 using shadow::Range;
 
@@ -18,35 +17,16 @@ bool CrossesWords(Range range) {
   return range.begin < range.end && (range.begin ^ (range.end - 1)) >> 32 != 0;
 }
 
-struct ClassRanges {
-  std::array<Range, abi::kMaxRanges> ranges{};
-  uint32_t count = 0;
-  bool certain = true;  // Nothing outside them is legal.
-
-  void Add(Range range, uint32_t capacity) {
-    if (std::find(ranges.begin(), ranges.begin() + count, range) != ranges.begin() + count) return;
-    if (count < capacity) {
-      ranges[count++] = range;
-    } else {
-      certain = false;
-    }
-  }
-};
-
 class Filler {
  public:
   Filler(const BoundsRequest& request, std::span<std::byte> parameters)
       : request_(request),
         layout_(request.layout),
         parameters_(parameters),
-        roots_(layout_.roots.size()) {}
+        roots_(layout_, request.variable_roots, parameters, request.map, request.find) {}
 
   Filled Fill(abi::LaunchHeader& header) {
     header.shared = {0, request_.shared_limit};
-    for (const sass::Root& root : layout_.roots) {
-      const uint64_t value = root.kind == Kind::kParameter ? WordAt(parameters_, root.place) : 0;
-      if (CouldBePointer(value)) request_.map.Prefetch(value);
-    }
     if (layout_.fitting_maps_offset) MarkFittingMaps(*layout_.fitting_maps_offset);
     absl::InlinedVector<ClassRanges, 16> classes;
     Filled filled{.fastest = layout_.variant};
@@ -118,47 +98,14 @@ class Filler {
     return CouldBePointer(value) ? request_.find(value) : std::nullopt;
   }
 
-  uint64_t Value(sass::RootId root) const {
-    const sass::Root& source = layout_.roots[root];
-    return source.kind == Kind::kParameter ? WordAt(parameters_, source.place)
-                                           : request_.variable_roots[root];
-  }
-
-  const std::optional<Range>& RangeOf(sass::RootId root) {
-    if (!roots_[root]) roots_[root] = Find(Value(root));
-    return *roots_[root];
-  }
-
-  void AddOperand(uint64_t pointer, Range range) {
-    if (range.begin != range.end && std::ranges::count(operands_, pointer, &Operand::pointer) == 0)
-      operands_.push_back({pointer, range.begin});
-  }
-
   ClassRanges Resolve(const sass::TwinLayout::Class& each) {
-    const sass::Lineage& lineage = each.lineage;
-    ClassRanges found;
-    for (const sass::RootId root : lineage.added) {
-      if (const std::optional<Range>& range = RangeOf(root)) found.Add(*range, each.range_count);
-    }
-    const auto live = [&](sass::RootId root) { return RangeOf(root).has_value(); };
-    const auto anchors = [&](sass::RootId root) {
-      return layout_.roots[root].kind == Kind::kDriver || live(root);
-    };
-    // With a pointer subtracted, the others may be mere terms of a distance.
-    found.certain = found.certain && std::ranges::none_of(lineage.subtracted, live) &&
-                    std::ranges::all_of(lineage.paths, [&](const auto& path) {
-                      return std::ranges::any_of(path, anchors);
-                    });
-    if (found.certain && found.count == 1) {
-      const sass::RootId root = *std::ranges::find_if(lineage.added, live);
-      AddOperand(Value(root), *RangeOf(root));
-    }
+    ClassRanges found = roots_.Resolve(each, operands_);
     // A base that points at nothing may be shifted out of a tensor on purpose. A guess at which
     // only saves trips through the slow path.
-    for (const sass::RootId root : lineage.added) {
+    for (const sass::RootId root : each.lineage.added) {
       if (found.certain || found.count == each.range_count) break;
-      if (live(root) || !CouldBePointer(Value(root))) continue;
-      if (const std::optional<Range> near = request_.map.Nearest(Value(root));
+      if (roots_.RangeOf(root) || !CouldBePointer(roots_.Value(root))) continue;
+      if (const std::optional<Range> near = request_.map.Nearest(roots_.Value(root));
           near && (near->denials & request_.denials) == 0)
         found.Add(*near, each.range_count);
     }
@@ -174,7 +121,7 @@ class Filler {
       const std::optional<Range> range = Find(map.base);
       const bool fits = range && map.base < range->end && map.Extent() <= range->end - map.base;
       parameters_[table + at / sizeof map] = std::byte{fits};
-      if (fits) AddOperand(map.base, *range);
+      if (fits) AddOperand(map.base, *range, operands_);
     }
   }
 
@@ -189,17 +136,10 @@ class Filler {
   const sass::TwinLayout& layout_;
   std::span<std::byte> parameters_;
   Operands operands_;
-  absl::InlinedVector<std::optional<std::optional<Range>>, 64>
-      roots_;  // Looked up when first needed.
+  const Roots roots_;
 };
 
 }  // namespace
-
-uint64_t WordAt(std::span<const std::byte> parameters, size_t offset) {
-  uint64_t word = 0;
-  std::memcpy(&word, parameters.data() + offset, sizeof word);
-  return word;
-}
 
 Filled FillBounds(const BoundsRequest& request, std::span<std::byte> parameters,
                   abi::LaunchHeader& header) {

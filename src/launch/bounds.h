@@ -8,15 +8,11 @@
 
 #include "absl/functional/function_ref.h"
 #include "launch/reuse.h"
+#include "launch/roots.h"
 #include "sass/twin_layout.h"
 #include "shadow/allocation_map.h"
 
 namespace cushadow::launch {
-
-// Sizes, strides and flags lie outside; looking them up would be wasted time.
-inline bool CouldBePointer(uint64_t value) { return value >= 1 << 20 && value < uint64_t{1} << 57; }
-
-uint64_t WordAt(std::span<const std::byte> parameters, size_t offset);
 
 struct BoundsRequest {
   const sass::TwinLayout& layout;

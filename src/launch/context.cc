@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "base/threads.h"
 #include "launch/driver.h"
+#include "launch/health.h"
 #include "shadow/allocation_map.h"
 
 namespace cushadow::launch {
@@ -51,6 +52,7 @@ Context::Context(CUcontext handle) : handle_(handle) {
 
 absl::Status Context::MapHostMemory() {
   CUSHADOW_ASSIGN_OR_RETURN(map_, MapForDevice(shadow::AllocationTreeMemory()));
+  CUSHADOW_ASSIGN_OR_RETURN(stamps_, MapForDevice(AllStamps().memory()));
   CUSHADOW_ASSIGN_OR_RETURN(posts_, MapForDevice(mailbox_.memory()));
   return absl::OkStatus();
 }
@@ -77,6 +79,7 @@ absl::Status Context::Prepare() {
   const std::lock_guard lock(mutex_);
   const ScopedContext scope(handle_);
   if (device_page_ == 0) CUSHADOW_RETURN_IF_ERROR(AllocateDevicePage());
+  ListenForXids(device_);
   CUSHADOW_RETURN_IF_ERROR(MapHostMemory());
   mapped_after_ = removed;
   return absl::OkStatus();
@@ -124,9 +127,9 @@ bool Context::WaitIdle(std::chrono::milliseconds limit, bool insist) {
         idle_.valid() && idle_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
     if (unmet && !insist) return false;
     // The driver's wait has no time limit, so another thread does it.
-    std::packaged_task<void()> wait([handle = handle_] {
+    std::packaged_task<void()> wait([handle = handle_, result = last_wait_] {
       const ScopedContext scope(handle);
-      CUSHADOW_DRIVER(cuCtxSynchronize)();
+      *result = CUSHADOW_DRIVER(cuCtxSynchronize)();
     });
     idle = idle_ = wait.get_future().share();
     StartQuietThread(std::move(wait));

@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "base/spin_lock.h"
 #include "launch/mailbox.h"
+#include "launch/stamps.h"
 #include "sass/twin_abi.h"
 
 namespace cushadow::launch {
@@ -33,6 +34,9 @@ class Context {
 
   // After Prepare.
   void FillAddresses(abi::LaunchHeader& header) const;
+  uint64_t AddressOf(StampSlot slot) const {
+    return stamps_ + static_cast<uint32_t>(slot) * sizeof(uint64_t);
+  }
 
   // Copies device memory without waiting for the program's work. Empty if that fails.
   std::string Read(uint64_t address, size_t bytes) const;
@@ -49,6 +53,11 @@ class Context {
   // Waits for the twins that may still be running.
   bool Settle(std::chrono::milliseconds limit);
 
+  // What the last of our waits returned.
+  CUresult last_wait() const { return *last_wait_; }
+  // Returns whether this is the first time.
+  bool MarkFaulted() { return !faulted_.exchange(true); }
+
   void MarkDestroyed() { destroyed_ = true; }
   bool destroyed() const { return destroyed_; }
 
@@ -62,9 +71,11 @@ class Context {
   Mailbox mailbox_;
   std::atomic<bool> unsettled_{false};
   std::atomic<bool> destroyed_{false};
+  std::atomic<bool> faulted_{false};
+  const std::shared_ptr<std::atomic<CUresult>> last_wait_ = std::make_shared<std::atomic<CUresult>>();
 
   std::mutex mutex_;
-  std::atomic<uint64_t> device_page_{0}, posts_{0}, map_{0};  // As twins address them.
+  std::atomic<uint64_t> device_page_{0}, posts_{0}, map_{0}, stamps_{0};  // For twins.
   std::atomic<uint64_t> mapped_after_{UINT64_MAX};  // How many contexts had ended by then.
   std::shared_future<void> idle_;
   std::deque<uint64_t> replay_slots_;  // Oldest first, as a destroyed graph may still be running.

@@ -17,6 +17,11 @@ void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason,
   }
 }
 
+std::atomic<int64_t>& Coverage::LeftOut(const std::string& kernel, std::string_view reason) {
+  const std::lock_guard lock(mutex_);
+  return left_out_[{kernel, reason}];
+}
+
 void Coverage::NoteFallback(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   fallbacks_.insert(reason);
@@ -42,13 +47,15 @@ report::Summary Coverage::Summarize() {
                           .block_bounds_launches = block_bounds_,
                           .incomplete = incomplete_};
   if (cupti_counting_) summary.cupti_launches = seen_by_cupti_;
+  const auto add = [&](const std::string& kernel, std::string reason, uint64_t launches, bool chosen) {
+    if (launches == 0) return;
+    summary.unchecked.push_back({report::Demangle(kernel), std::move(reason), launches, chosen});
+    summary.launches += launches;
+  };
   for (const auto& [kernel, reasons] : unchecked_) {
-    for (const auto& [reason, launches] : reasons) {
-      if (launches == 0) continue;
-      summary.unchecked.push_back({report::Demangle(kernel), reason, launches});
-      summary.launches += launches;
-    }
+    for (const auto& [reason, launches] : reasons) add(kernel, reason, launches, false);
   }
+  for (const auto& [row, launches] : left_out_) add(row.first, std::string(row.second), launches, true);
   std::ranges::sort(summary.unchecked, [](const auto& a, const auto& b) {
     return std::tie(b.launches, a.kernel, a.reason) < std::tie(a.launches, b.kernel, b.reason);
   });

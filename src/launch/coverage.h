@@ -23,6 +23,9 @@ class Coverage {
   void CountUnchecked(std::string_view kernel, std::string_view reason,
                       int64_t launches = 1) noexcept;
 
+  // Counts a kernel's launches that the options leave out. It lasts as long as we do.
+  std::atomic<int64_t>& LeftOut(const std::string& kernel, std::string_view reason);
+
   // CUPTI's own count of launches outside graphs. It is given only if it covers the whole run.
   void SetCuptiCounting(bool counting) { cupti_counting_ = counting; }
   void CountSeenByCupti() { seen_by_cupti_.fetch_add(1, std::memory_order_relaxed); }
@@ -49,6 +52,7 @@ class Coverage {
   std::mutex mutex_;
   std::set<std::string> fallbacks_;
   std::map<std::string, bool> shrunk_;
+  std::map<std::pair<std::string, std::string_view>, std::atomic<int64_t>> left_out_;
   // By kernel, then by reason.
   absl::flat_hash_map<std::string, absl::flat_hash_map<std::string, uint64_t>> unchecked_;
 };

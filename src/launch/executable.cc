@@ -4,23 +4,17 @@
 #include <array>
 #include <bit>
 
+#include "base/status.h"
 #include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/guarded.h"
 #include "launch/monitor.h"
+#include "launch/sampler.h"
 
 namespace cushadow::launch {
 namespace {
 
 using Parts = Executable::Parts;
-
-std::vector<CUgraphNode> NodesOf(CUgraph graph) {
-  size_t size = 0;
-  CUSHADOW_DRIVER(cuGraphGetNodes)(graph, nullptr, &size);
-  std::vector<CUgraphNode> nodes(size);
-  if (size != 0) CUSHADOW_DRIVER(cuGraphGetNodes)(graph, nodes.data(), &size);
-  return nodes;
-}
 
 template <class Visit>
 void Each(Parts& parts, Visit visit) {
@@ -76,7 +70,9 @@ Executable::~Executable() {
 
 CUresult Executable::CopyFrom(CUgraph source, CUgraphNode owner, Call call) {
   Parts fresh;
+  GraphShape shape;
   Guarded([&] {
+    if (owner == nullptr) shape = GraphShape::Of(source);
     for (CUgraphNode node : NodesOf(source)) Read(node, fresh[owner != nullptr ? owner : node]);
     PutTwinsIn(fresh);
   });
@@ -94,7 +90,11 @@ CUresult Executable::CopyFrom(CUgraph source, CUgraphNode owner, Call call) {
   }
   if (result == CUDA_ERROR_INVALID_VALUE) Guarded([&] { CheckTransfers(fresh); });
   if (result != CUDA_SUCCESS) return result;
-  if (owner == nullptr) parts_.clear();
+  plan_.reset();
+  if (owner == nullptr) {
+    parts_.clear();
+    shape_ = std::move(shape);
+  }
   for (auto& [node, part] : fresh) parts_[node] = std::move(part);
   addressable_ = owner == nullptr && source == graph;
   watched_frees_.reset();
@@ -117,6 +117,7 @@ CUresult Executable::SetKernel(CUgraphExec handle, CUgraphNode node,
         if (part.kernels[i]->node() == node) place = &part.kernels[i];
       }
     }
+    plan_.reset();
     (place != nullptr ? *place : parts_[node].kernels.emplace_back()) = std::move(kernel);
     watched_frees_.reset();
   });
@@ -138,6 +139,7 @@ void Executable::SetEvent(CUgraphNode node, CUevent event, bool recorded) {
 
 void Executable::SetEnabled(CUgraphNode node, bool enabled) {
   if (const auto part = parts_.find(node); part != parts_.end()) part->second.enabled = enabled;
+  plan_.reset();
   watched_frees_.reset();
 }
 
@@ -147,43 +149,75 @@ void Executable::ForgetNode(CUgraphNode node) {
 }
 
 void Executable::BeforeReplay(CUgraphExec handle, CUstream stream) {
-  if (replay_ == 0) return;
+  last_replay_.reset();
+  if (replay_ != 0) Prepare(handle, stream);
+  Plan().Count(1);
+}
+
+void Executable::CancelReplay() {
+  Plan().Count(-1);
+  if (last_replay_) TheMonitor().history().Cancel(*last_replay_);
+}
+
+void Executable::Prepare(CUgraphExec handle, CUstream stream) {
   const ScopedContext scope(context_->handle());
   if (MemoryChanged()) {
     RenewBounds(handle);
     if (!CheckTransfers(parts_)) watched_frees_.reset();
     order_.reset();
   }
+  ChooseTwins(handle);
   if (!order_ || order_->stream() != stream) PlanOrder(stream);
-  order_->Queue();
-  const absl::Status announced = Announce(stream);
-  Each(parts_, [&](GraphKernel& kernel) {
-    if (!kernel.installed()) return;
-    if (!announced.ok()) kernel.GiveUp(announced);
-    if (!kernel.ReadsWrittenConstants()) return;
-    if (absl::Status status = kernel.Refresh(stream); !status.ok())
-      kernel.GiveUp(std::move(status));
-  });
+  bool changed = false;
+  const auto give_up = [&](GraphKernel& kernel, const absl::Status& reason) {
+    kernel.GiveUp(reason);
+    changed = true;
+  };
+  if (const absl::Status status = Announce(stream, order_->Queue()); !status.ok()) {
+    Each(parts_, [&](GraphKernel& kernel) {
+      if (kernel.installed()) give_up(kernel, status);
+    });
+  }
+  for (GraphKernel* kernel : Plan().constant_readers()) {
+    if (!kernel->ReadsWrittenConstants()) continue;
+    if (const absl::Status status = kernel->Refresh(stream); !status.ok()) give_up(*kernel, status);
+  }
+  if (changed) plan_.reset();
   context_->NoteTwinLaunch();
 }
 
-void Executable::Count(int sign) {
-  Coverage& coverage = TheMonitor().coverage();
-  int checked = 0;
+ReplayPlan& Executable::Plan() {
+  if (plan_) return *plan_;
+  plan_.emplace(shape_);
   for (const auto& [node, part] : parts_) {
-    if (!part.enabled) continue;
-    if (part.hidden != 0)
-      coverage.CountUnchecked(kUnknownKernels, "they are in a conditional node",
-                              sign * part.hidden);
-    for (const auto& kernel : part.kernels) {
-      if (kernel->status().ok()) {
-        ++checked;
-      } else {
-        coverage.CountUnchecked(kernel->name(), kernel->status().message(), sign);
-      }
-    }
+    if (part.enabled) plan_->AddNode(node, part.kernels, part.hidden);
   }
-  coverage.CountChecked(sign * checked);
+  return *plan_;
+}
+
+void Executable::ChooseTwins(CUgraphExec handle) {
+  Selection& selection = TheSelection();
+  const Treatment treatment = selection.Next(Plan().selected());
+  if (!addressable_) return;
+  const bool watching = selection.otherwise() == Treatment::kWatch;
+  const bool sampled = watching && TheSampler().Draw();
+  if (sampled) TheSampler().Pay(Plan().Duration() / 4);
+  if (std::exchange(chosen_for_, {{treatment, sampled}}) == std::pair(treatment, sampled)) return;
+
+  const auto began = std::chrono::steady_clock::now();
+  bool changed = false;
+  Each(parts_, [&](GraphKernel& kernel) {
+    const bool selected = treatment == Treatment::kCheck && kernel.kernel().selected();
+    const bool once = kernel.TakeFresh() && watching;
+    if (once) chosen_for_.reset();
+    const bool bare = !selected && !sampled && !once && !(watching && kernel.Dangling());
+    changed |= kernel.Switch(
+        bare, [&](const auto& launch) { return SetInExecutable(handle, kernel, launch); });
+  });
+  if (!changed) return;
+  plan_.reset();
+  // The driver takes about as long again, at the launch.
+  if (watching) TheSampler().Pay(2 * (std::chrono::steady_clock::now() - began));
 }
 
 void Executable::Read(CUgraphNode node, Part& part) {
@@ -250,6 +284,8 @@ void Executable::RenewBounds(CUgraphExec handle) {
       if (kernel.Outdated(map)) outdated.push_back(&kernel);
     });
   }
+  if (!outdated.empty()) plan_.reset();
+  chosen_for_.reset();
   for (GraphKernel* kernel : outdated) {
     if (addressable_) {
       kernel->InstallTwin(
@@ -265,8 +301,12 @@ void Executable::RenewBounds(CUgraphExec handle) {
   });
 }
 
-absl::Status Executable::Announce(CUstream stream) const {
-  LaunchRecord record{.launched_at = report::CaptureStack(report::NativeDepth::kDeep)};
+absl::Status Executable::Announce(CUstream stream, shadow::StreamOrder::Mark mark) {
+  CUSHADOW_RETURN_IF_ERROR(context_->Prepare());
+  LaunchFacts record{.outline = Plan().outline(),
+                     .mark = std::move(mark),
+                     .launched_at = report::CaptureStack(report::NativeDepth::kDeep),
+                     .stamped = true};
   std::optional<abi::MapSnapshot> snapshot;
   {
     shadow::AllocationMap::View map(shadow::Allocations());
@@ -274,13 +314,17 @@ absl::Status Executable::Announce(CUstream stream) const {
     snapshot = map.Snapshot();
   }
   if (!snapshot) return absl::ResourceExhaustedError(kMapIsFull);
-  const abi::Replay replay{*snapshot, TheMonitor().history().Add(std::move(record), {})};
+  last_replay_ = TheMonitor().history().Add(std::move(record), {});
+  const abi::Replay replay{*snapshot, *last_replay_};
   const auto words = std::bit_cast<std::array<uint64_t, sizeof replay / sizeof(uint64_t)>>(replay);
-  std::array<CUstreamBatchMemOpParams, words.size()> writes{};
-  for (size_t i = 0; i < words.size(); ++i) {
+  std::array<CUstreamBatchMemOpParams, words.size() + 1> writes{};
+  for (size_t i = 0; i < writes.size(); ++i) {
+    const bool stamps = i == words.size();  // With no time, which is not to be had here.
     writes[i].writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
-    writes[i].writeValue.address = replay_ + i * sizeof(uint64_t);
-    writes[i].writeValue.value64 = words[i];
+    writes[i].writeValue.address = stamps ? context_->AddressOf(Stamps::OfLaunch(*last_replay_))
+                                          : replay_ + i * sizeof(uint64_t);
+    writes[i].writeValue.value64 = stamps ? 1 : words[i];
+    writes[i].writeValue.flags = i == 0 ? 0 : CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER;
   }
   return DriverStatus(CUSHADOW_DRIVER(cuStreamBatchMemOp)(stream, writes.size(), writes.data(), 0),
                       "announce its replay");

@@ -12,10 +12,10 @@
 #include "launch/copies.h"
 #include "launch/graph_kernel.h"
 #include "launch/replay_order.h"
+#include "launch/replay_plan.h"
+#include "launch/selection.h"
 
 namespace cushadow::launch {
-
-inline constexpr std::string_view kUnknownKernels = "(a graph's kernels)";
 
 // What we know of an executable graph. It is used under its `mutex`.
 class Executable {
@@ -47,10 +47,10 @@ class Executable {
   void SetEvent(CUgraphNode node, CUevent event, bool recorded);
   void SetEnabled(CUgraphNode node, bool enabled);
   void ForgetNode(CUgraphNode node);
+  // It is counted first: the monitor may end the process before the driver has returned.
   void BeforeReplay(CUgraphExec handle, CUstream stream);
-
-  // A negative `sign` takes the counts back.
-  void Count(int sign);
+  // If the driver then refused it.
+  void CancelReplay();
 
   const CUgraph graph;  // That it was instantiated from.
   std::mutex mutex;
@@ -60,17 +60,25 @@ class Executable {
   void ReadWithoutKernels(CUgraphNode node, CUgraphNodeType type, Part& part);
   bool MemoryChanged();
   void PlanOrder(CUstream stream);
+  ReplayPlan& Plan();
+  void ChooseTwins(CUgraphExec handle);
+  void Prepare(CUgraphExec handle, CUstream stream);
   void RenewBounds(CUgraphExec handle);
 
   // Tells the twins, in stream order, which replay this is and how the map stands.
-  absl::Status Announce(CUstream stream) const;
+  absl::Status Announce(CUstream stream, shadow::StreamOrder::Mark mark);
 
   const std::shared_ptr<Context> context_;
   const uint64_t replay_;
   Parts parts_;
   bool addressable_ = true;  // Whether our kernels' nodes are those of `graph`.
   std::optional<uint64_t> watched_frees_;
+  GraphShape shape_;
   std::optional<ReplayOrder> order_;
+  std::optional<ReplayPlan> plan_;
+  // What the twins were last chosen for, unless some were chosen only for that one replay.
+  std::optional<std::pair<Treatment, bool>> chosen_for_;
+  std::optional<uint64_t> last_replay_;
 };
 
 }  // namespace cushadow::launch

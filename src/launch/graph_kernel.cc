@@ -18,10 +18,23 @@ GraphKernel::GraphKernel(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch
       replay_(replay),
       kernel_(AllKernels().Get(Function())) {
   status_ = Prepare();
+  if (!needs_twin_) pinned_.recorded_at = report::CaptureStack(report::NativeDepth::kDeep);
 }
 
 GraphKernel::~GraphKernel() {
   if (record_) TheMonitor().history().Release(*record_);
+  AllStamps().Return(stamp_);
+}
+
+uint64_t GraphKernel::RecordId() {
+  if (!record_) {
+    record_ = TheMonitor().history().Keep({{.name = shared_name(),
+                                            .launched_at = pinned_.recorded_at,
+                                            .device = DeviceOf(context_.get()),
+                                            .checked = status_.ok()}},
+                                          {});
+  }
+  return *record_;
 }
 
 CUfunction GraphKernel::Function() const {
@@ -51,10 +64,11 @@ absl::Status GraphKernel::Prepare() {
                               report::StackId::kNone, DeviceOf(context_.get()), LastSwitch()};
   reads_constants_ = twin->has_constants();
   needs_twin_ = true;
+  has_checks_ = twin->layout().has_checks();
   return absl::OkStatus();
 }
 
-absl::Status GraphKernel::Install(Apply apply) {
+absl::Status GraphKernel::Install(Apply apply, bool bare) {
   std::vector<shadow::Range> reaches;
   std::vector<report::Allocation> departed;
   {
@@ -74,20 +88,26 @@ absl::Status GraphKernel::Install(Apply apply) {
                               pinned_.device};
   Binding binding;
   CUSHADOW_RETURN_IF_ERROR(binding.Bind(*kernel_, context_, request, find));
-  kernel_->CopyAttributes(*binding.twin(), Function());
-  LaunchRecord record = binding.Record(request, pinned_.recorded_at, pinned_.switched_at);
+  std::shared_ptr<Twin> twin = binding.twin();
+  if (bare) {
+    CUSHADOW_ASSIGN_OR_RETURN(twin, kernel_->TwinIn(context_, kBare));
+  }
+  kernel_->CopyAttributes(*twin, Function());
+  LaunchRecord record{binding.Facts(request, pinned_.recorded_at, pinned_.switched_at), stamp_};
+  record.checked = !bare;
   record.departed = std::move(departed);
   History& history = TheMonitor().history();
   std::optional<uint64_t> id = history.Keep(std::move(record), binding.RecordedBytes());
 
   CUDA_KERNEL_NODE_PARAMS launch = launch_;
-  launch.func = binding.twin()->function();
+  launch.func = twin->function();
   launch.kern = nullptr;
-  launch.kernelParams = binding.Arguments(*context_, *id, replay_);
+  launch.kernelParams = binding.Arguments(*context_, *id, stamp_, replay_);
   const CUresult result = apply(launch);
   if (result == CUDA_SUCCESS) {
     std::swap(record_, id);
-    twin_ = binding.twin();
+    twin_ = std::move(twin);
+    bare_ = bare;
     reaches_ = std::move(reaches);
     operands_ = binding.operands();
   }
@@ -96,7 +116,13 @@ absl::Status GraphKernel::Install(Apply apply) {
 }
 
 void GraphKernel::InstallTwin(Apply apply) {
-  if (needs_twin_) status_ = Install(apply);
+  if (needs_twin_) status_ = Install(apply, false);
+  fresh_ = true;
+}
+
+bool GraphKernel::Switch(bool bare, Apply apply) {
+  if (bare == bare_ || !installed() || !has_checks_ || !status_.ok()) return false;
+  return Install(apply, bare).ok();
 }
 
 CUresult GraphKernel::InstallOriginal(Apply apply) { return apply(launch_); }

@@ -32,6 +32,10 @@ class GraphKernel {
   CUgraphNode node() const { return node_; }
   const std::string& name() const { return kernel_->name(); }
 
+  Kernel& kernel() const { return *kernel_; }
+  StampSlot stamp() const { return stamp_; }
+  // In the History, for as long as it stays as it is.
+  uint64_t RecordId();
   const Pinned& pinned() const { return pinned_; }
   const Operands& operands() const { return operands_; }
   std::shared_ptr<const std::string> shared_name() const { return {kernel_, &kernel_->name()}; }
@@ -42,11 +46,19 @@ class GraphKernel {
 
   // Whether the graph holds a twin for it.
   bool installed() const { return twin_ != nullptr; }
+  bool reads_constants() const { return reads_constants_; }
   bool ReadsWrittenConstants() const { return reads_constants_ && kernel_->variables_exposed(); }
 
   // Hands over the twin with up-to-date bounds, or the program's own kernel and arguments.
   void InstallTwin(Apply apply);
   CUresult InstallOriginal(Apply apply);
+
+  // Whether that twin is one without checks.
+  bool bare() const { return bare_; }
+  // Whether it has not been replayed since InstallTwin.
+  bool TakeFresh() { return std::exchange(fresh_, false); }
+  // Changes to the twin with or without checks. Returns whether there was anything to do.
+  bool Switch(bool bare, Apply apply);
 
   // Whether an allocation that it points at has changed since InstallTwin, or is gone.
   bool Outdated(shadow::AllocationMap::View& map) const;
@@ -58,7 +70,7 @@ class GraphKernel {
  private:
   CUfunction Function() const;
   absl::Status Prepare();
-  absl::Status Install(Apply apply);
+  absl::Status Install(Apply apply, bool bare);
 
   const CUgraphNode node_;
   CUDA_KERNEL_NODE_PARAMS launch_;
@@ -68,7 +80,11 @@ class GraphKernel {
 
   std::vector<std::byte> bytes_;
   std::vector<void*> arguments_;  // Into `bytes_`.
+  const StampSlot stamp_ = AllStamps().Take();
   bool needs_twin_ = false;
+  bool has_checks_ = false;
+  bool bare_ = false;
+  bool fresh_ = false;
   bool reads_constants_ = false;
   Pinned pinned_;
   std::vector<shadow::Range> reaches_;  // For each pin.

@@ -55,13 +55,9 @@ CUresult Graphs::Launch(CUgraphExec executable, CUstream stream, Call call) {
     return result;
   }
   const std::lock_guard lock(known->mutex);
-  // Counted first: the monitor may end the process before the driver has returned.
-  Guarded([&] {
-    known->BeforeReplay(executable, stream);
-    known->Count(1);
-  });
+  Guarded([&] { known->BeforeReplay(executable, stream); });
   const CUresult result = call();
-  if (result != CUDA_SUCCESS) Guarded([&] { known->Count(-1); });
+  if (result != CUDA_SUCCESS) Guarded([&] { known->CancelReplay(); });
   return result;
 }
 

@@ -4,22 +4,32 @@
 
 namespace cushadow::launch {
 
-uint64_t History::Add(LaunchRecord record, std::span<const std::byte> parameters) {
+uint64_t History::Add(LaunchFacts&& facts, std::span<const std::byte> parameters) {
   const std::lock_guard lock(mutex_);
   if (const size_t left = kBytes - next_byte_ % kBytes; left < parameters.size())
     next_byte_ += left;
   std::copy_n(parameters.data(), parameters.size(), &bytes_.span()[next_byte_ % kBytes]);
-  const uint64_t id = record.id = entries_.end();
-  entries_.Push({std::move(record), next_byte_, parameters.size()});
+  const uint64_t id = entries_.end();
+  entries_.Push({std::move(facts), next_byte_, parameters.size()});
+  AllStamps().ClearAheadOf(id);
   next_byte_ += parameters.size();
   for (size_t at = 0; at < 16 * kCacheLineBytes; at += kCacheLineBytes)
     __builtin_prefetch(&bytes_.span()[(next_byte_ + at) % kBytes], 1);
   return id;
 }
 
+void History::Cancel(uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  if (id >= entries_.begin()) entries_[id].facts.mark.tick = 0;  // As good as finished.
+}
+
+uint64_t History::NextId() {
+  const std::lock_guard lock(mutex_);
+  return entries_.end();
+}
+
 uint64_t History::Keep(LaunchRecord record, std::span<const std::byte> parameters) {
   const std::lock_guard lock(mutex_);
-  record.id = next_kept_;
   record.parameters.assign(parameters.begin(), parameters.end());
   kept_.emplace(next_kept_, std::move(record));
   return next_kept_++;
@@ -39,7 +49,7 @@ std::optional<LaunchRecord> History::Find(uint64_t id) {
   if (id < entries_.begin() || id >= entries_.end()) return std::nullopt;
   const Entry& entry = entries_[id];
   if (next_byte_ - entry.first_byte > kBytes) return std::nullopt;
-  LaunchRecord record = entry.record;
+  LaunchRecord record{entry.facts, entry.facts.stamped ? Stamps::OfLaunch(id) : StampSlot::kNone};
   const std::byte* first = &bytes_.span()[entry.first_byte % kBytes];
   record.parameters.assign(first, first + entry.bytes);
   return record;

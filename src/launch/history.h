@@ -12,31 +12,50 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/ring.h"
 #include "base/spin_lock.h"
+#include "launch/stamps.h"
 #include "launch/twin.h"
 #include "report/stack.h"
 #include "shadow/allocation_map.h"
+#include "shadow/stream_order.h"
 
 namespace cushadow::launch {
 
-struct LaunchRecord {
-  uint64_t id = 0;
+struct GraphOutline;
+
+// Of a kernel, or of a graph's replay.
+struct LaunchFacts {
+  // The one that ran or, in watch mode, that could have. Without one, `name` is the kernel's.
   std::shared_ptr<const Twin> twin;
+  std::shared_ptr<const std::string> name;
+  std::shared_ptr<const GraphOutline> outline;
+  shadow::StreamOrder::Mark mark;
+  shadow::Epoch epoch = 0;
   report::StackId launched_at = report::StackId::kNone;
   report::StackId forward_at = report::StackId::kNone;
   report::StackId switched_at = report::StackId::kNone;
   int device = 0;
-  bool lacks_guard = false;
-  shadow::Epoch epoch = 0;
   report::SharedMemory shared;
-  std::vector<report::Allocation> departed;  // What a graph's kernel points at, but is gone.
-  std::vector<std::byte> parameters;         // The original's, and each class's ranges.
+  bool checked = false;
+  bool stamped = false;
+  bool lacks_guard = false;
+  bool overlaps = false;  // It may begin before the one before it has finished.
 };
 
-// The latest launches of twins, kept until a post may ask about them. Thread-safe.
+struct LaunchRecord : LaunchFacts {
+  StampSlot stamp = StampSlot::kNone;
+  std::vector<report::Allocation> departed;  // What a graph's kernel points at, but is gone.
+  std::vector<std::byte> parameters;  // The original's and, if it was checked, each class's ranges.
+};
+
+// The latest launches, kept until a post or a fault may ask about them. Thread-safe.
 class History {
  public:
-  // Takes the record's parameters from `parameters`, and returns its id.
-  uint64_t Add(LaunchRecord record, std::span<const std::byte> parameters);
+  // Returns its id. Ids count up from 0.
+  uint64_t Add(LaunchFacts&& facts, std::span<const std::byte> parameters);
+  // For a launch that the driver refused.
+  void Cancel(uint64_t id);
+  uint64_t NextId();
+
 
   // For a graph's kernel, which stays known until long after Release.
   uint64_t Keep(LaunchRecord record, std::span<const std::byte> parameters);
@@ -46,13 +65,13 @@ class History {
 
  private:
   struct Entry {
-    LaunchRecord record;
+    LaunchFacts facts;
     uint64_t first_byte = 0;  // Counted from the first launch.
     size_t bytes = 0;
   };
 
   // Far more than the driver queues on one stream.
-  static constexpr size_t kLaunches = 1 << 15;
+  static constexpr size_t kLaunches = Stamps::kLatest;
   static constexpr size_t kBytes = 16 << 20;
 
   SpinLock mutex_;

@@ -7,6 +7,8 @@
 #include "base/per_process.h"
 #include "base/status.h"
 #include "launch/driver.h"
+#include "launch/monitor.h"
+#include "launch/selection.h"
 #include "launch/trust.h"
 #include "report/notice.h"
 #include "report/symbols.h"
@@ -19,14 +21,21 @@ constexpr int kMaxVariants = 6;
 
 }  // namespace
 
+std::atomic<int64_t>& Kernel::left_out() {
+  if (left_out_ == nullptr)
+    left_out_ = &TheMonitor().coverage().LeftOut(name_, ReasonFor(TheSelection().otherwise()));
+  return *left_out_;
+}
+
 std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Kernel::Known(
     const Context& context, std::optional<sass::Variant> variant) {
   const std::lock_guard lock(mutex_);
+  const bool bare = variant && variant->bare;
   int others = 0;
   for (auto built = twins_.begin(); built != twins_.end(); ++built) {
-    if (built->context.get() != &context) continue;
+    if (built->context.get() != &context || built->variant.bare != bare) continue;
     if (variant && built->variant != *variant && ++others < kMaxVariants) continue;
-    if (!built->twin.ok()) return built->twin;
+    if (bare || !built->twin.ok()) return built->twin;
     std::rotate(twins_.begin(), built, built + 1);
     return twins_.front().twin;
   }
@@ -52,7 +61,7 @@ absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Conte
   if (absl::IsUnavailable(twin.status())) return twin;
   const std::lock_guard lock(mutex_);
   std::erase_if(twins_, [](const Built& built) { return built.context->destroyed(); });
-  twins_.insert(twin.ok() ? twins_.begin() : twins_.end(), {context, *variant, twin});
+  twins_.insert(twin.ok() && !variant->bare ? twins_.begin() : twins_.end(), {context, *variant, twin});
   return twin;
 }
 
@@ -78,7 +87,7 @@ std::shared_ptr<Twin> Kernel::Extend(const std::shared_ptr<Context>& context,
   }
   // The smaller ones may still be running, or be in a graph.
   const std::lock_guard lock(mutex_);
-  const auto outdated = [&](const Built& built) { return built.context == context; };
+  const auto outdated = [&](const Built& built) { return built.context == context && !built.variant.bare; };
   std::ranges::copy_if(twins_, std::back_inserter(replaced_), outdated);
   std::erase_if(twins_, outdated);
   twins_.insert(twins_.begin(), {context, variant, larger});
@@ -96,6 +105,7 @@ const std::vector<sass::Parameter>& Kernel::ParametersIn(const Context& context)
 }
 
 void Kernel::CopyAttributes(Twin& twin, CUfunction handle) {
+  if (twin.HasAttributes(attributes_version_)) return;
   std::unique_lock lock(mutex_);
   const uint64_t version = attributes_version_;
   const std::optional<CUfunc_cache> cache = cache_;

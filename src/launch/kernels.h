@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
+#include "base/options.h"
 #include "base/spin_lock.h"
 #include "launch/context.h"
 #include "launch/module.h"
@@ -25,12 +26,17 @@ class Kernel {
  public:
   // `module` is null if we never saw it loaded.
   Kernel(std::shared_ptr<Module> module, std::string name)
-      : module_(std::move(module)), name_(std::move(name)) {}
+      : module_(std::move(module)), name_(std::move(name)), selected_(ProcessOptions().Selects(name_)) {}
 
   const std::string& name() const { return name_; }
+  // Whether it passes the filters on names.
+  bool selected() const { return selected_; }
+  // Of its launches that the options leave out.
+  std::atomic<int64_t>& left_out();
   bool variables_exposed() const { return module_ && module_->variables_exposed(); }
 
-  // The twin of that variant or, without one, the last that was asked for. Built when first needed.
+  // The twin of that variant or, without one, the last with checks that was asked for. Built when
+  // first needed.
   absl::StatusOr<std::shared_ptr<Twin>> TwinIn(const std::shared_ptr<Context>& context,
                                                std::optional<sass::Variant> variant);
 
@@ -66,6 +72,8 @@ class Kernel {
 
   const std::shared_ptr<Module> module_;
   const std::string name_;
+  const bool selected_;
+  std::atomic<std::atomic<int64_t>*> left_out_{nullptr};
 
   // Under the BuildLock: the functions that its twins have because it called them, and all that it
   // called.
@@ -73,12 +81,12 @@ class Kernel {
   absl::flat_hash_set<uint64_t> tried_calls_;
 
   SpinLock mutex_;
-  std::vector<Built> twins_;  // The last that was asked for comes first.
+  std::vector<Built> twins_;  // The last with checks that was asked for comes first.
   std::vector<Built> replaced_;
   std::once_flag parameters_read_;
   std::vector<sass::Parameter> parameters_;
   std::atomic<uint64_t> suspicions_{0};
-  uint64_t attributes_version_ = 1;
+  std::atomic<uint64_t> attributes_version_{1};
   std::optional<CUfunc_cache> cache_;
 };
 

@@ -7,6 +7,8 @@
 #include "launch/driver.h"
 #include "launch/guarded.h"
 #include "launch/pins.h"
+#include "launch/sampler.h"
+#include "launch/selection.h"
 #include "launch/streams.h"
 #include "launch/suspects.h"
 
@@ -30,52 +32,164 @@ absl::Status NoteCaptured(const LaunchRequest& request) {
   return absl::OkStatus();
 }
 
-void NoteUses(const Binding& binding, const LaunchRequest& request, const Context& context,
-              report::StackId launched_at) {
-  const Survey survey = SurveyOperands(binding.operands(), request.stream, request.device);
-  if (survey.divided) NoteBlockBounds(*survey.divided);
-  const auto stream = AllStreams().Get(request.stream, &context);
-  if (!stream) return;
-  if (survey.abroad.empty()) return shadow::Order().Queue(*stream);
-  shadow::Order().Queue(*stream, survey.abroad,
-                        {.kernel = {binding.twin(), &binding.twin()->name()},
-                         .queued_at = launched_at,
-                         .forward_at = request.forward_at,
-                         .stream = reinterpret_cast<uint64_t>(request.stream),
-                         .device = request.device});
-}
+// One launch outside a capture.
+class EagerLaunch {
+ public:
+  EagerLaunch(const LaunchRequest& request, Submit submit) : request_(request), submit_(submit) {}
 
-// Returns whether it launched a twin. If not, the kernel needs none.
-absl::StatusOr<bool> LaunchTwin(Kernel& kernel, LaunchRequest request, Submit submit) {
-  const std::shared_ptr<Context> context = ContextOf(request.stream);
-  if (!context) return absl::FailedPreconditionError("its context is unknown");
-  request.device = DeviceOf(context.get());
-  if (ProcessOptions().debug_shrink != 0) {  // The slow path is slow, and once is enough.
-    TheMonitor().Settle(*context);
-    if (TheMonitor().coverage().Noticed(kernel.name()))
-      return absl::CancelledError("it had noticed its smaller bounds");
+  // Returns whether it launched a twin. If not, the original is to run.
+  bool TryTwin() {
+    kernel_ = AllKernels().Get(request_.function);
+    context_ = ContextOf(request_.stream);
+    if (!context_) return GiveUp(absl::FailedPreconditionError("its context is unknown"));
+    request_.device = DeviceOf(context_.get());
+    Selection& selection = TheSelection();
+    const Treatment treatment = kernel_->selected() ? selection.Next() : selection.otherwise();
+    absl::StatusOr<bool> launched = false;
+    if (treatment == Treatment::kSkip) {
+      left_out_ = true;
+      launched = Skip();
+    } else {
+      launched = treatment == Treatment::kCheck ? Check() : Watch();
+    }
+    return launched.ok() ? *launched : GiveUp(std::move(launched).status());
   }
-  Binding binding;
-  CUSHADOW_RETURN_IF_ERROR(binding.Begin(kernel, context));
-  const report::StackId launched_at = report::CaptureStack(report::NativeDepth::kDeep);
-  CUSHADOW_RETURN_IF_ERROR(
-      binding.Bind(kernel, context, request,
-                   [](const auto& map, uint64_t pointer) { return map.Find(pointer); }));
-  Twin& twin = *binding.twin();
-  if (twin.function() == nullptr) return false;
-  CUSHADOW_RETURN_IF_ERROR(kernel.Refresh(twin, request.function, request.stream));
-  const uint64_t id = TheMonitor().history().Add(binding.Record(request, launched_at, LastSwitch()),
-                                                 binding.RecordedBytes());
-  NoteUses(binding, request, *context, launched_at);
-  // Counted first: the monitor may end the process before the driver has returned.
-  Coverage& coverage = TheMonitor().coverage();
-  coverage.CountChecked(1);
-  const CUresult result = submit(twin.function(), binding.Arguments(*context, id, 0), nullptr);
-  context->NoteTwinLaunch();
-  if (result == CUDA_SUCCESS) return true;
-  coverage.CountChecked(-1);
-  return DriverStatus(result, "launch its twin");
-}
+
+  bool GiveUp(absl::Status reason) {
+    failure_ = std::move(reason);
+    return false;
+  }
+
+  // After the original was launched.
+  void NoteOriginal() {
+    if (!kernel_) return TheMonitor().coverage().CountUnchecked("(unnamed)", failure_.message());
+    if (left_out_ || failure_.ok()) {
+      Count(1);
+    } else {
+      TheMonitor().coverage().CountUnchecked(kernel_->name(), failure_.message());
+    }
+    if (!context_) return;
+    LaunchFacts facts = FactsOf(report::CaptureStack(report::NativeDepth::kDeep));
+    facts.name = {kernel_, &kernel_->name()};
+    facts.checked = !left_out_ && failure_.ok();
+    Record(std::move(facts), {}, {});
+    if (!left_out_ && !failure_.ok()) WarnOfSuspects(*kernel_, request_);
+  }
+
+ private:
+  void Count(int launches) {
+    if (left_out_) {
+      kernel_->left_out().fetch_add(launches, std::memory_order_relaxed);
+    } else {
+      TheMonitor().coverage().CountChecked(launches);
+    }
+  }
+
+  LaunchFacts FactsOf(report::StackId launched_at) const {
+    return {.launched_at = launched_at,
+            .forward_at = request_.forward_at,
+            .device = request_.device,
+            .overlaps = request_.overlaps};
+  }
+
+  // Tells the StreamOrder and the History. Returns its id.
+  uint64_t Record(LaunchFacts&& facts, const Operands& operands,
+                  std::span<const std::byte> parameters) {
+    const Survey survey = SurveyOperands(operands, request_.stream, request_.device);
+    if (survey.divided) NoteBlockBounds(*survey.divided);
+    const auto stream = AllStreams().Get(request_.stream, context_.get());
+    if (stream && survey.abroad.empty()) {
+      facts.mark = shadow::Order().Queue(*stream);
+    } else if (stream) {
+      facts.mark = shadow::Order().Queue(*stream, survey.abroad,
+                                         {.kernel = {kernel_, &kernel_->name()},
+                                          .queued_at = facts.launched_at,
+                                          .forward_at = request_.forward_at,
+                                          .stream = reinterpret_cast<uint64_t>(request_.stream),
+                                          .device = request_.device});
+    }
+    const uint64_t id = TheMonitor().history().Add(std::move(facts), parameters);
+    if (choice_.to_time != 0) TheSampler().Time(choice_, id);
+    return id;
+  }
+
+  absl::StatusOr<bool> Run(const Twin& twin, uint64_t id, void** arguments) {
+    Count(1);  // First: the monitor may end the process before the driver has returned.
+    const CUresult result = submit_(twin.function(), arguments, nullptr);
+    context_->NoteTwinLaunch();
+    if (result == CUDA_SUCCESS) return true;
+    Count(-1);
+    TheMonitor().history().Cancel(id);
+    return DriverStatus(result, "launch its twin");
+  }
+
+  absl::StatusOr<bool> Check() {
+    if (ProcessOptions().debug_shrink != 0) {  // The slow path is slow, and once is enough.
+      TheMonitor().Settle(*context_);
+      if (TheMonitor().coverage().Noticed(kernel_->name()))
+        return absl::CancelledError("it had noticed its smaller bounds");
+    }
+    Binding binding;
+    CUSHADOW_RETURN_IF_ERROR(binding.Begin(*kernel_, context_));
+    const report::StackId launched_at = report::CaptureStack(report::NativeDepth::kDeep);
+    CUSHADOW_RETURN_IF_ERROR(
+        binding.Bind(*kernel_, context_, request_,
+                     [](const auto& map, uint64_t pointer) { return map.Find(pointer); }));
+    Twin& twin = *binding.twin();
+    if (twin.function() == nullptr) return false;
+    CUSHADOW_RETURN_IF_ERROR(kernel_->Refresh(twin, request_.function, request_.stream));
+    const uint64_t id = Record(binding.Facts(request_, launched_at, LastSwitch()),
+                               binding.operands(), binding.RecordedBytes());
+    return Run(twin, id, binding.Arguments(*context_, id, Stamps::OfLaunch(id), 0));
+  }
+
+  absl::StatusOr<bool> Watch() {
+    CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<Twin> twin, kernel_->TwinIn(context_, std::nullopt));
+    if (!twin->layout().has_checks() || twin->stray_call() != 0) return Check();
+    twin->Prefetch();
+    const report::StackId launched_at = report::CaptureOuterStack(report::NativeDepth::kDeep);
+    Parameters parameters(twin->layout(), true);
+    CUSHADOW_RETURN_IF_ERROR(parameters.Take(request_.arguments, request_.extra));
+    const Glance glance = GlanceAt(*twin, request_, parameters.original());
+    choice_ = TheSampler().Choose(glance);
+    if (choice_.check) return Check();
+    const auto bare = kernel_->TwinIn(context_, kBare);
+    if (!bare.ok()) return Check();
+    left_out_ = true;
+    LaunchFacts facts = FactsOf(launched_at);
+    facts.twin = std::move(twin);
+    facts.epoch = glance.epoch;
+    return RunBare(**bare, std::move(facts), glance.operands, parameters);
+  }
+
+  absl::StatusOr<bool> Skip() {
+    CUSHADOW_ASSIGN_OR_RETURN(const std::shared_ptr<Twin> bare, kernel_->TwinIn(context_, kBare));
+    Parameters parameters(bare->layout());
+    CUSHADOW_RETURN_IF_ERROR(parameters.Take(request_.arguments, request_.extra));
+    LaunchFacts facts = FactsOf(report::CaptureOuterStack(report::NativeDepth::kDeep));
+    facts.twin = bare;
+    facts.epoch = shadow::Allocations().Now();
+    return RunBare(*bare, std::move(facts), {}, parameters);
+  }
+
+  absl::StatusOr<bool> RunBare(Twin& bare, LaunchFacts&& facts, const Operands& operands,
+                               Parameters& parameters) {
+    CUSHADOW_RETURN_IF_ERROR(context_->Prepare());
+    CUSHADOW_RETURN_IF_ERROR(kernel_->Refresh(bare, request_.function, request_.stream));
+    facts.stamped = true;
+    const uint64_t id = Record(std::move(facts), operands, parameters.original());
+    parameters.SetHeader({.stamp = context_->AddressOf(Stamps::OfLaunch(id))});
+    return Run(bare, id, parameters.pointers());
+  }
+
+  LaunchRequest request_;
+  const Submit submit_;
+  std::shared_ptr<Kernel> kernel_;
+  std::shared_ptr<Context> context_;
+  Sampler::Choice choice_;
+  bool left_out_ = false;  // By the options.
+  absl::Status failure_;
+};
 
 }  // namespace
 
@@ -94,26 +208,15 @@ CUresult Launch(const LaunchRequest& request, Submit submit) {
     Guarded([&] { NoteCaptured(request).IgnoreError(); });
     return original();
   }
-  std::shared_ptr<Kernel> kernel;
-  absl::StatusOr<bool> launched = false;
+  EagerLaunch launch(request, submit);
   try {
-    kernel = AllKernels().Get(request.function);
-    launched = LaunchTwin(*kernel, request, submit);
-    if (launched.ok() && *launched) return CUDA_SUCCESS;
+    if (launch.TryTwin()) return CUDA_SUCCESS;
   } catch (const std::exception& error) {
-    launched = absl::InternalError(error.what());
+    launch.GiveUp(absl::InternalError(error.what()));
   }
   // If the twin was refused for a fault of the program's, this gives the program its own error.
   const CUresult result = original();
-  if (result != CUDA_SUCCESS) return result;
-  Guarded([&] { AllStreams().Wait(request.stream, {}); });  // It orders other work all the same.
-  Coverage& coverage = TheMonitor().coverage();
-  if (launched.ok()) {
-    coverage.CountChecked(1);
-  } else {
-    coverage.CountUnchecked(kernel ? kernel->name() : "(unnamed)", launched.status().message());
-    if (kernel) Guarded([&] { WarnOfSuspects(*kernel, request); });
-  }
+  if (result == CUDA_SUCCESS) Guarded([&] { launch.NoteOriginal(); });
   return result;
 }
 

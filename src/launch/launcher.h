@@ -2,6 +2,8 @@
 
 #include <cuda.h>
 
+#include <array>
+
 #include "absl/functional/function_ref.h"
 #include "report/stack.h"
 
@@ -16,6 +18,8 @@ struct LaunchRequest {
   void** extra = nullptr;
   report::StackId forward_at = report::StackId::kNone;
   int device = 0;  // Set once the context is known.
+  std::array<uint32_t, 6> sizes{};  // Of the grid and of a block.
+  bool overlaps = false;  // It may begin before the one before it has finished.
 };
 
 // Calls the driver with everything else as the program gave it.
@@ -24,7 +28,7 @@ using Submit = absl::FunctionRef<CUresult(CUfunction function, void** arguments,
 // Whether work on this stream goes into a graph instead of running.
 bool IsCapturing(CUstream stream);
 
-// Launches the kernel's twin or, failing that, the kernel itself, exactly once. Never throws.
+// Launches a twin of the kernel or, failing that, the kernel itself, exactly once. Never throws.
 CUresult Launch(const LaunchRequest& request, Submit submit);
 
 }  // namespace cushadow::launch

@@ -9,6 +9,10 @@
 #include "base/per_process.h"
 #include "base/threads.h"
 #include "launch/blame.h"
+#include "launch/faults.h"
+#include "launch/progress.h"
+#include "launch/sampler.h"
+#include "launch/selection.h"
 #include "report/notice.h"
 
 namespace cushadow::launch {
@@ -45,7 +49,6 @@ bool Monitor::Start() {
   sem_init(&monitor.wake_, 0, 0);
   running = &monitor;
   running_in = getpid();
-  report::Reporter::Open();
   StartQuietThread([&monitor] { monitor.Watch(); });
   return true;
 }
@@ -65,6 +68,7 @@ void Monitor::Watch() {
         Finish();
       } else {
         Drain();
+        Tend();
       }
     } catch (const std::exception&) {
       coverage_.MarkIncomplete();
@@ -72,12 +76,21 @@ void Monitor::Watch() {
   }
 }
 
+void Monitor::Tend() {
+  const auto now = std::chrono::steady_clock::now();
+  TheSelection().NoteTime(std::chrono::duration<double>(now - began_).count());
+  if (ProcessOptions().watching()) TheSampler().NotePassed(now - std::exchange(tended_, now));
+  if (asked_to_list_.exchange(false)) ListUnfinished();
+  for (; toggles_ > 0; --toggles_)
+    report::Note(TheSelection().Toggle() ? "full checking is on" : "full checking is off");
+}
+
 void Monitor::Handle(const abi::Post& post, int device) {
   std::optional<LaunchRecord> launch = history_.Find(post.launch);
   report::StackId captured_at = report::StackId::kNone;
   if (launch && post.replay != post.launch) {
     const LaunchRecord replay =
-        history_.Find(post.replay).value_or(LaunchRecord{.epoch = shadow::Allocations().Now()});
+        history_.Find(post.replay).value_or(LaunchRecord{{.epoch = shadow::Allocations().Now()}});
     captured_at = std::exchange(launch->launched_at, replay.launched_at);
     launch->epoch = replay.epoch;
   }
@@ -140,6 +153,7 @@ void Monitor::Drain() {
 void Monitor::Settle(Context& context) {
   if (!AllContexts().capturing()) context.Settle(kExitLimit);
   Drain();
+  NoteIfFault(context.last_wait());
 }
 
 void Monitor::SettleAll(std::chrono::milliseconds limit) {
@@ -149,6 +163,8 @@ void Monitor::SettleAll(std::chrono::milliseconds limit) {
     coverage_.MarkIncomplete();
   }
   Drain();
+  for (const std::shared_ptr<Context>& context : AllContexts().All())
+    NoteIfFault(context->last_wait());
 }
 
 bool Monitor::Finish() {

@@ -45,10 +45,15 @@ class Monitor {
   // hang, if the calling thread holds a lock that the other needs.
   bool FinishFromAnywhere(std::chrono::milliseconds limit);
 
+  // What the user's signals ask of the monitor's own thread. Async-signal-safe.
+  void AskToList() { asked_to_list_ = true; }
+  void AskToToggle() { ++toggles_; }
+
   static constexpr std::chrono::seconds kExitLimit{20};
 
  private:
   void Watch();
+  void Tend();
   void DrainLocked(bool last);
   void ReportLocked(const report::Finding& finding);
   void Handle(const abi::Post& post, int device);
@@ -63,6 +68,10 @@ class Monitor {
   sem_t wake_{};
   std::atomic<bool> started_{false};
   std::atomic<int64_t> finish_limit_ms_{0};
+  std::atomic<bool> asked_to_list_{false};
+  std::atomic<int> toggles_{0};
+  const std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point tended_ = began_;
   std::atomic<bool> finished_{false};
   std::atomic<bool> has_findings_{false};
 };

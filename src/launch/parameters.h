@@ -15,8 +15,9 @@ namespace cushadow::launch {
 // A twin's parameters, in one buffer and as the list of pointers that the driver takes.
 class Parameters {
  public:
-  explicit Parameters(const sass::TwinLayout& layout)
-      : layout_(layout), bytes_(layout.total_bytes) {
+  // If `bare`, they are those of the same kernel's twin without checks.
+  explicit Parameters(const sass::TwinLayout& layout, bool bare = false)
+      : layout_(layout), bytes_(bare ? layout.header_offset + sizeof(uint64_t) : layout.total_bytes) {
     for (const sass::Parameter& parameter : layout.parameters)
       pointers_.push_back(&bytes_[parameter.offset]);
     pointers_.push_back(&bytes_[layout.header_offset]);
@@ -27,6 +28,11 @@ class Parameters {
 
   std::span<std::byte> bytes() { return {bytes_.data(), bytes_.size()}; }
   std::span<const std::byte> original() const { return {bytes_.data(), layout_.original_bytes}; }
+  // A twin without checks takes only the first member.
+  void SetHeader(const abi::LaunchHeader& header) {
+    std::memcpy(&bytes_[layout_.header_offset], &header,
+                std::min(sizeof header, bytes_.size() - layout_.header_offset));
+  }
   void** pointers() { return pointers_.data(); }
 
   absl::Status Take(void** arguments, void** extra) {

@@ -23,13 +23,13 @@ void ReplayOrder::AddEvents(std::span<const CUevent> awaited, std::span<const CU
   recorded_.insert(recorded_.end(), recorded.begin(), recorded.end());
 }
 
-void ReplayOrder::Queue() {
+shadow::StreamOrder::Mark ReplayOrder::Queue() {
   if (divided_) NoteBlockBounds(*divided_, divided_launches_);
   const auto stream = AllStreams().Get(stream_);
-  if (!stream) return;
+  if (!stream) return {};
   shadow::StreamOrder& order = shadow::Order();
   for (CUevent event : awaited_) order.Wait(*stream, AllStreams().PointOf(event));
-  order.Queue(*stream);
+  shadow::StreamOrder::Mark mark = order.Queue(*stream);
   const report::StackId here =
       uses_.empty() ? report::StackId::kNone : report::CaptureStack(report::NativeDepth::kDeep);
   for (auto& [survey, work] : uses_) {
@@ -37,6 +37,7 @@ void ReplayOrder::Queue() {
     order.Queue(*stream, survey.abroad, work);
   }
   for (CUevent event : recorded_) AllStreams().SetEvent(event, order.Record(*stream));
+  return mark;
 }
 
 }  // namespace cushadow::launch

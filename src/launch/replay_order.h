@@ -24,7 +24,8 @@ class ReplayOrder {
   void AddNode(const Operands& operands, const Pinned& pinned, shadow::Work work);
   void AddEvents(std::span<const CUevent> awaited, std::span<const CUevent> recorded);
 
-  void Queue();
+  // Returns its place, unless the stream is unknown.
+  shadow::StreamOrder::Mark Queue();
 
  private:
   CUstream stream_;

@@ -44,7 +44,8 @@ std::shared_ptr<Streams::Order::Stream> Streams::Get(CUstream stream, const Cont
   if ((flags & CU_STREAM_NON_BLOCKING) != 0) kind = Order::Kind::kNonBlocking;
   lock.lock();
   Known& known = streams_[key];
-  if (!known.stream) known = {shadow::Order().AddStream(owner, kind), owner};
+  if (!known.stream)
+    known = {shadow::Order().AddStream(owner, reinterpret_cast<uint64_t>(stream), kind), owner, stream};
   return known.stream;
 }
 
@@ -68,7 +69,24 @@ void Streams::Wait(CUstream stream, const Order::Clock& point) {
   if (const auto known = Get(stream)) shadow::Order().Wait(*known, point);
 }
 
+Streams::Order::Clock Streams::IdlePoints() {
+  const std::lock_guard querying(query_mutex_);
+  std::unique_lock lock(mutex_);
+  const auto all = streams_;
+  lock.unlock();
+  Order::Clock idle;
+  for (const auto& [key, known] : all) {
+    if (known.handle == CU_STREAM_PER_THREAD || AllContexts().capturing()) continue;
+    const Order::Clock point = shadow::Order().Record(*known.stream);
+    const ScopedContext scope(known.context);
+    if (CUSHADOW_DRIVER(cuStreamQuery)(known.handle) == CUDA_SUCCESS)
+      idle.insert(idle.end(), point.begin(), point.end());
+  }
+  return idle;
+}
+
 void Streams::Forget(CUstream stream) {
+  const std::lock_guard querying(query_mutex_);
   const std::lock_guard lock(mutex_);
   if (const auto gone = streams_.extract({stream, nullptr}))
     shadow::Order().RemoveStream(gone.mapped().stream);

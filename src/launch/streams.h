@@ -32,6 +32,9 @@ class Streams {
   void SetEvent(CUevent event, Order::Clock point);
   void Wait(CUstream stream, const Order::Clock& point);
 
+  // The work that the driver says has finished. The StreamOrder is not told, as the program is not.
+  Order::Clock IdlePoints();
+
   // Before the driver may give the handle to another.
   void Forget(CUstream stream);
   void Forget(CUevent event);
@@ -41,8 +44,10 @@ class Streams {
   struct Known {
     std::shared_ptr<Order::Stream> stream;
     CUcontext context;
+    CUstream handle;
   };
 
+  std::mutex query_mutex_;  // Keeps a stream from being destroyed while we ask about it.
   SpinLock mutex_;
   // Default streams are known by their context too.
   absl::flat_hash_map<std::pair<const void*, CUcontext>, Known> streams_;

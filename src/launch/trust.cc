@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,12 +17,14 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/digest.h"
 #include "base/files.h"
+#include "base/options.h"
 #include "base/per_process.h"
 #include "launch/driver.h"
+#include "launch/twin_cache.h"
 #include "report/notice.h"
 
 namespace cushadow::launch {
@@ -47,25 +48,15 @@ const fs::path& kLibrary = *new fs::path([] {
              : "";
 }());
 
-// One line for this GPU model, driver and build of ours.
+// Names this GPU model, driver and build of ours.
 std::string Combination(int device) {
   std::array<char, 256> model{};
   int interface = 0;
-  struct stat library {};
   CUSHADOW_DRIVER(cuDeviceGetName)(model.data(), model.size() - 1, device);
   CUSHADOW_DRIVER(cuDriverGetVersion)(&interface);
-  stat(kLibrary.c_str(), &library);
   const std::string driver = ReadFile("/sys/module/nvidia/version").value_or("");
   return absl::StrCat(model.data(), "; CUDA ", interface, "; driver ",
-                      absl::StripAsciiWhitespace(driver), "; cushadow ", library.st_size, "-",
-                      library.st_mtime, "\n");
-}
-
-fs::path RecordPath() {
-  const char* cache = getenv("XDG_CACHE_HOME");
-  const char* home = getenv("HOME");
-  if (cache != nullptr && *cache == '/') return fs::path(cache) / "cushadow/self-tests";
-  return home != nullptr && *home == '/' ? fs::path(home) / ".cache/cushadow/self-tests" : "";
+                      absl::StripAsciiWhitespace(driver), "; cushadow ", BuildId());
 }
 
 // What it printed. A pipe tells its end even where the program ignores or reaps all children.
@@ -74,7 +65,8 @@ std::string RunSelfTest(int device) {
   std::string command = "self-test";
   std::string ordinal = absl::StrCat(device);
   const std::array<char*, 4> arguments = {program.data(), command.data(), ordinal.data(), nullptr};
-  std::vector<char*> environment;
+  std::string options = absl::StrCat(kOptionsVariable, "=cache=off");
+  std::vector<char*> environment{options.data()};
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     if (!text.starts_with("LD_PRELOAD=") && !text.starts_with("CUSHADOW_") &&
@@ -112,25 +104,22 @@ std::string RunSelfTest(int device) {
 
 absl::Status Decide(int device, int architecture) {
   const std::string combination = Combination(device);
-  const fs::path path = RecordPath();
-  std::error_code ignored;
-  fs::create_directories(path.parent_path(), ignored);
+  DiskCache& cache = TheCache();
   // The lock lets one of many ranks run the test for all.
-  const int record =
-      open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  const int record = cache.usable() ? open(cache.folder().c_str(), O_RDONLY | O_CLOEXEC) : -1;
   if (record >= 0) flock(record, LOCK_EX);
   const absl::Cleanup unlock = [&] {
     if (record < 0) return;
     flock(record, LOCK_UN);
     close(record);
   };
-  if (absl::StrContains(ReadFile(path).value_or(""), combination)) return absl::OkStatus();
+  if (cache.Find(combination)) return absl::OkStatus();
 
   const std::string output = RunSelfTest(device);
   std::string_view rest = output;
   const bool began = absl::ConsumePrefix(&rest, kSelfTestBegan);
   if (began && rest == kSelfTestPassed) {
-    if (record >= 0) WriteAll(record, combination);
+    cache.Store(combination, kSelfTestPassed);
     return absl::OkStatus();
   }
   rest = rest.empty() ? "it crashed or hung" : absl::StripAsciiWhitespace(rest);

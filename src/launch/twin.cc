@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "launch/driver.h"
+#include "launch/twin_cache.h"
 #include "sass/call_graph.h"
 #include "sass/kernel.h"
 
@@ -24,6 +25,13 @@ constexpr std::array kSettableAttributes = {CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED
 
 constinit std::atomic<bool> device_heap_in_use{false};
 
+template <class T>
+void Fetch(std::span<T> values) {
+  const std::span bytes = std::as_bytes(values);
+  for (size_t at = 0; at < std::min(bytes.size(), 16 * kCacheLineBytes); at += kCacheLineBytes)
+    __builtin_prefetch(&bytes[at]);
+}
+
 }  // namespace
 
 bool Twin::DeviceHeapInUse() { return device_heap_in_use.load(std::memory_order_relaxed); }
@@ -40,7 +48,7 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::str
   if (!may_load)
     return absl::UnavailableError("its twin could not be loaded while other kernels kept running");
   CUSHADOW_ASSIGN_OR_RETURN(const auto cubin, found);
-  sass::Linkage linkage{module.Addresses(*cubin, context), called};
+  sass::Linkage linkage{module.Addresses(*cubin, context), called, !variant.bare};
   auto twin = BuildFrom(module, *cubin, name, context, linkage, variant);
   if (twin.ok() || sass::FunctionSlots(*cubin).empty()) return twin;
   linkage.guesses = false;  // The obstacle may be in a function that it never calls.
@@ -53,7 +61,7 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::BuildFrom(Module& module, const sass
                                                       const sass::Linkage& linkage,
                                                       const sass::Variant& variant) {
   const sass::SymbolAddresses& variables = linkage.addresses;
-  CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image, sass::Rewrite(cubin, name, linkage, variant));
+  CUSHADOW_ASSIGN_OR_RETURN(sass::TwinImage image, RewriteOrRecall(cubin, name, linkage, variant));
   auto twin = std::make_shared<Twin>();
   twin->name_ = name;
   twin->context_ = context;
@@ -66,6 +74,14 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::BuildFrom(Module& module, const sass
   if (status.ok()) return twin;
   twin->Unload();
   return status;
+}
+
+void Twin::Prefetch() const {
+  Fetch(std::span(this, 1));
+  Fetch(std::span(layout_.parameters));
+  Fetch(std::span(layout_.roots));
+  Fetch(std::span(layout_.classes));
+  Fetch(std::span(layout_.slots));
 }
 
 absl::Status Twin::Load(const std::string& image) {
@@ -138,7 +154,6 @@ absl::Status Twin::FindConstants(const sass::Cubin& cubin, const sass::SymbolAdd
 
 void Twin::CopyAttributes(CUfunction original, uint64_t version,
                           std::optional<CUfunc_cache> cache) {
-  if (attributes_version_.load(std::memory_order_acquire) == version) return;
   const ScopedContext scope(context_->handle());
   int unused = 0;
   if (CUSHADOW_DRIVER(cuFuncGetAttribute)(&unused, CU_FUNC_ATTRIBUTE_NUM_REGS, original) !=

@@ -15,7 +15,9 @@
 
 namespace cushadow::launch {
 
-// A kernel's checked twin, loaded in one context. Thread-safe once built.
+inline constexpr sass::Variant kBare{.bare = true};
+
+// A kernel's twin, loaded in one context. Thread-safe once built.
 class Twin {
  public:
   // Rewrites and loads it; one thread at a time. A failure with absl::StatusCode::kUnavailable
@@ -28,7 +30,7 @@ class Twin {
   // Whether some kernel that has run can call malloc, whose blocks we cannot see.
   static bool DeviceHeapInUse();
 
-  // Null if the kernel has no global access: then the original is as checked as can be.
+  // Null only if the kernel has nothing to check: then the original is as checked as can be.
   CUfunction function() const { return function_; }
   const std::string& name() const { return name_; }
   const sass::TwinLayout& layout() const { return layout_; }
@@ -38,10 +40,14 @@ class Twin {
     return {shared_.begin, shared_.static_bytes, dynamic_bytes};
   }
 
+  // Has its tables fetched into the cache while the caller goes on.
+  void Prefetch() const;
+
   // For each root that is a module variable, its address; otherwise, or if it is unknown, 0.
   const std::vector<uint64_t>& variable_roots() const { return variable_roots_; }
 
-  // Takes over what the program has set on the original, if that has changed since the last call.
+  // Takes over what the program has set on the original, of which `version` counts the changes.
+  bool HasAttributes(uint64_t version) const { return attributes_version_ == version; }
   void CopyAttributes(CUfunction original, uint64_t version, std::optional<CUfunc_cache> cache);
 
   // The address of the last function that it called but does not have, or 0.

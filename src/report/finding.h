@@ -22,7 +22,9 @@ enum class Kind {
   kWrongDevice,
   kInvalidCopy,
   kInvalidFree,
-  kStreamRace
+  kStreamRace,
+  kDeviceAssert,
+  kDeviceFault
 };
 enum class Operation : uint8_t { kRead, kWrite, kAtomic, kFree };
 enum class Memory : uint8_t {
@@ -39,7 +41,7 @@ enum class Memory : uint8_t {
 constexpr std::string_view Name(Kind kind) {
   return std::array{"out-of-bounds", "use-after-free",       "wild-pointer", "host-pointer",
                     "misaligned",    "shared-out-of-bounds", "wrong-device", "invalid-copy",
-                    "invalid-free",  "stream-race"}[static_cast<int>(kind)];
+                    "invalid-free",  "stream-race", "device-assert", "device-fault"}[static_cast<int>(kind)];
 }
 constexpr std::string_view Name(Operation operation) {
   return std::array{"read", "write", "atomic", "free"}[static_cast<int>(operation)];
@@ -106,13 +108,50 @@ struct Race {
   StackId reissued_at = StackId::kNone;
 };
 
+// One that is not known to have finished.
+struct Launch {
+  enum class State : uint8_t { kBegan, kUnknown, kQueued };
+
+  std::string kernel;  // Mangled.
+  State state = State::kUnknown;
+  bool checked = false;
+  int device = 0;
+  uint64_t stream = 0;
+  StackId launched_at = StackId::kNone;
+  StackId captured_at = StackId::kNone;
+  StackId forward_at = StackId::kNone;
+  std::vector<std::pair<Argument, Allocation>> tensors;
+};
+
+constexpr std::string_view Name(Launch::State state) {
+  return std::array{"began", "unknown", "queued"}[static_cast<int>(state)];
+}
+
+// What NVML knows of a GPU.
+struct Health {
+  std::optional<std::vector<uint64_t>> xids;  // If it was listening.
+  std::optional<uint64_t> corrected_errors, uncorrected_errors;  // Since the driver was loaded.
+};
+
+// The GPU has stopped a context.
+struct Fault {
+  std::string error;               // The driver's name for it.
+  std::string description;         // And its words.
+  std::vector<Launch> candidates;  // The likeliest first.
+  uint64_t more_candidates = 0;
+  std::string advice;
+  std::string command;  // That checks just the candidates, unless all were checked.
+  Health health;
+};
+
 struct Finding {
   Kind kind = Kind::kOutOfBounds;
   std::string kernel;
   std::string call;  // Without a kernel: the function that copies, sets or frees.
-  Access access;     // Of a race, only the device is known.
+  Access access;     // Of a race or a fault, only the device is known.
   std::optional<DeviceMismatch> mismatch;
   std::optional<Race> race;
+  std::optional<Fault> fault;
   std::optional<Argument> argument;
   std::optional<Allocation> allocation;  // The one that the access was meant for.
   std::optional<Allocation> neighbour;   // Another one, which holds the address.
@@ -126,6 +165,7 @@ struct UncheckedKernel {
   std::string kernel;
   std::string reason;
   uint64_t launches = 0;
+  bool by_choice = false;  // The options left them out.
 };
 
 struct Summary {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "report/message.h"
+#include "report/symbols.h"
 
 namespace cushadow::report {
 namespace {
@@ -33,9 +34,46 @@ Json ToJson(const Allocation& allocation) {
   return json;
 }
 
+void AddArgument(const Argument& argument, Json& json) {
+  json["argument"] = argument.index;
+  if (argument.member_offset) json["argument_offset"] = *argument.member_offset;
+}
+
+void AddOrigins(StackId captured_at, StackId forward_at, Json& json) {
+  if (captured_at != StackId::kNone) json["capture_stack"] = ToJson(captured_at);
+  if (forward_at != StackId::kNone) json["forward_stack"] = ToJson(forward_at);
+}
+
+Json ToJson(std::span<const Launch> launches) {
+  Json list = Json::array();
+  for (const Launch& launch : launches) {
+    Json json = {{"kernel", Demangle(launch.kernel)}, {"symbol", launch.kernel},
+                 {"state", Name(launch.state)},       {"checked", launch.checked},
+                 {"device", launch.device},           {"stream", Hex(launch.stream)},
+                 {"stack", ToJson(launch.launched_at)}, {"tensors", Json::array()}};
+    AddOrigins(launch.captured_at, launch.forward_at, json);
+    for (const auto& [argument, allocation] : launch.tensors)
+      AddArgument(argument, json["tensors"].emplace_back(ToJson(allocation)));
+    list.push_back(std::move(json));
+  }
+  return list;
+}
+
+void AddFault(const Fault& fault, Json& json) {
+  json.update({{"error", fault.error},
+               {"candidates", ToJson(fault.candidates)},
+               {"more_candidates", fault.more_candidates},
+               {"nvml", Json::object()}});
+  if (!fault.advice.empty()) json["advice"] = fault.advice;
+  if (!fault.command.empty()) json["command"] = fault.command;
+  const auto& [xids, corrected, uncorrected] = fault.health;
+  if (xids) json["nvml"]["xids"] = *xids;
+  if (corrected) json["nvml"]["corrected_ecc_errors"] = *corrected;
+  if (uncorrected) json["nvml"]["uncorrected_ecc_errors"] = *uncorrected;
+}
+
 Json AccessJson(const Finding& finding) {
   const Access& access = finding.access;
-  const std::optional<Argument>& argument = finding.argument;
   Json json = {{"type", Name(access.operation)},
                {"address", Hex(access.address)},
                {"size", access.bytes},
@@ -47,8 +85,7 @@ Json AccessJson(const Finding& finding) {
   if (!access.source.function.empty()) json["function"] = access.source.function;
   if (access.source.line != 0)
     json.update({{"file", access.source.file}, {"line", access.source.line}});
-  if (argument) json["argument"] = argument->index;
-  if (argument && argument->member_offset) json["argument_offset"] = *argument->member_offset;
+  if (finding.argument) AddArgument(*finding.argument, json);
   return json;
 }
 
@@ -64,7 +101,7 @@ std::string FindingJson(const Finding& finding, int pid) {
   Json json = {{"kind", Name(finding.kind)}, {"message", Message(finding)}};
   if (!finding.kernel.empty()) json["kernel"] = finding.kernel;
   if (!finding.call.empty()) json["call"] = finding.call;
-  if (!finding.race) json["access"] = AccessJson(finding);
+  if (!finding.race && !finding.fault) json["access"] = AccessJson(finding);
   json["stack"] = ToJson(finding.launched_at);
   if (const std::optional<DeviceMismatch>& mismatch = finding.mismatch) {
     json.update({{"cause", Name(mismatch->cause)}, {"advice", Advice(finding)}});
@@ -76,8 +113,8 @@ std::string FindingJson(const Finding& finding, int pid) {
                  {"advice", Advice(finding)},
                  {"reissue_stack", ToJson(race->reissued_at)}});
   }
-  if (finding.captured_at != StackId::kNone) json["capture_stack"] = ToJson(finding.captured_at);
-  if (finding.forward_at != StackId::kNone) json["forward_stack"] = ToJson(finding.forward_at);
+  AddOrigins(finding.captured_at, finding.forward_at, json);
+  if (finding.fault) AddFault(*finding.fault, json);
   if (finding.allocation) json["allocation"] = ToJson(*finding.allocation);
   if (const std::optional<SharedMemory>& shared = finding.shared) {
     json["shared"] = {{"address", Hex(shared->begin)},
@@ -86,6 +123,10 @@ std::string FindingJson(const Finding& finding, int pid) {
   }
   if (finding.neighbour) json["neighbour"] = ToJson(*finding.neighbour);
   return Line("finding", pid, json);
+}
+
+std::string UnfinishedJson(std::span<const Launch> launches, uint64_t more, int pid) {
+  return Line("unfinished", pid, {{"launches", ToJson(launches)}, {"more_launches", more}});
 }
 
 std::string SummaryJson(const Summary& summary, int pid) {

@@ -8,28 +8,23 @@ namespace {
 using Cause = DeviceMismatch::Cause;
 
 std::string Bytes(uint64_t number) { return Count(number, "byte", "bytes"); }
-std::string Device(int ordinal) { return absl::StrCat("cuda:", ordinal); }
-
-std::string StreamName(uint64_t handle) {
-  return handle <= 2 ? "the default stream" : absl::StrCat("stream 0x", absl::Hex(handle));
-}
 
 bool IsFreed(const Finding& finding) {
   return finding.kind == Kind::kUseAfterFree || finding.allocation->freed_at != StackId::kNone;
 }
 
 std::string Subject(const Finding& finding) {
-  std::string subject;
-  if (finding.argument) {
-    subject = absl::StrCat("argument ", finding.argument->index);
-    if (finding.argument->member_offset) {
-      absl::StrAppend(&subject, " (the pointer at byte ", *finding.argument->member_offset, ")");
-    }
-  }
+  std::string subject = finding.argument ? ArgumentName(*finding.argument) : "";
   if (!finding.allocation) return subject;
-  const std::string noun = (IsFreed(finding) ? "freed " : "") + Noun(*finding.allocation);
-  return absl::StrCat(subject, subject.empty() ? "" : ", ", noun.starts_with('i') ? "an " : "a ",
-                      noun, " of ", Bytes(finding.allocation->bytes));
+  return absl::StrCat(subject, subject.empty() ? "" : ", ",
+                      Described(*finding.allocation, IsFreed(finding)));
+}
+
+std::string Culprit(const Fault& fault) {
+  const uint64_t count = fault.candidates.size() + fault.more_candidates;
+  std::string where = absl::StrCat("in one of ", Grouped(count), " launches");
+  if (count <= 1) where = count == 0 ? "in no launch that cushadow saw" : "in this launch";
+  return absl::StrCat(fault.description, " (", fault.error, ") ", where);
 }
 
 std::string Mismatch(const Finding& finding) {
@@ -62,9 +57,26 @@ std::string Noun(const Allocation& allocation) {
   return on_host ? absl::StrCat(Name(allocation.memory), " tensor") : "tensor";
 }
 
+std::string Device(int ordinal) { return absl::StrCat("cuda:", ordinal); }
+
+std::string StreamName(uint64_t handle) {
+  return handle <= 2 ? "the default stream" : absl::StrCat("stream 0x", absl::Hex(handle));
+}
+
+std::string ArgumentName(const Argument& argument) {
+  std::string name = absl::StrCat("argument ", argument.index);
+  if (!argument.member_offset) return name;
+  return absl::StrCat(name, " (the pointer at byte ", *argument.member_offset, ")");
+}
+
+std::string Described(const Allocation& allocation, bool freed) {
+  const std::string noun = (freed ? "freed " : "") + Noun(allocation);
+  return absl::StrCat(noun.starts_with('i') ? "an " : "a ", noun, " of ", Bytes(allocation.bytes));
+}
+
 std::string Headline(const Finding& finding) {
   const Access& access = finding.access;
-  const bool sized = !finding.race && access.operation != Operation::kFree;
+  const bool sized = !finding.race && !finding.fault && access.operation != Operation::kFree;
   return absl::StrCat(
       Name(finding.kind),
       sized ? absl::StrCat(" ", Name(access.operation), " of ", Bytes(access.bytes)) : "", " on ",
@@ -72,6 +84,7 @@ std::string Headline(const Finding& finding) {
 }
 
 std::string Whereabouts(const Finding& finding) {
+  if (finding.fault) return Culprit(*finding.fault);
   const uint64_t address = finding.access.address;
   if (const std::optional<SharedMemory>& shared = finding.shared) {
     // An address is 24 bits wide, so one in the upper half stands for a negative offset.

@@ -16,7 +16,12 @@ std::string Message(const Finding& finding);
 // What usually mends a device mismatch or a race.
 std::string Advice(const Finding& finding);
 
+std::string Device(int ordinal);
+std::string StreamName(uint64_t handle);
+std::string ArgumentName(const Argument& argument);
 std::string Noun(const Allocation& allocation);
+// With its article and its size.
+std::string Described(const Allocation& allocation, bool freed);
 std::string Grouped(uint64_t number);
 std::string Count(uint64_t number, std::string_view one, std::string_view many);
 

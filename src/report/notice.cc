@@ -29,6 +29,10 @@ void Notice(std::string_view text) {
            absl::StrCat("==", getpid(), "==WARNING: cushadow: ", Printable(text), "\n"));
 }
 
+void Note(std::string_view text) {
+  WriteAll(STDERR_FILENO, absl::StrCat("==", getpid(), "==NOTE: cushadow: ", text, "\n"));
+}
+
 std::string Printable(std::string_view text) {
   std::string printable;
   for (const char c : text) {

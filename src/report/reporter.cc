@@ -41,6 +41,11 @@ void Reporter::Report(const Finding& finding) {
   WriteAll(STDERR_FILENO, FindingText(finding, getpid(), ProcessOptions().full_stacks));
 }
 
+void Reporter::ListUnfinished(std::span<const Launch> launches, uint64_t more) {
+  if (Logging()) Log(UnfinishedJson(launches, more, getpid()));
+  WriteAll(STDERR_FILENO, UnfinishedText(launches, more, getpid(), ProcessOptions().full_stacks));
+}
+
 void Reporter::Close(Summary summary) {
   const std::lock_guard lock(mutex_);
   if (std::exchange(closed_, true)) return;

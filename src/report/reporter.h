@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include <set>
+#include <span>
 #include <string>
 #include <tuple>
 
@@ -17,6 +18,8 @@ class Reporter {
 
   // Does nothing if the same kernel or call was already reported for this kind and launch stack.
   void Report(const Finding& finding);
+
+  static void ListUnfinished(std::span<const Launch> launches, uint64_t more);
 
   // Fills in the number of findings. Only the first call has any effect.
   void Close(Summary summary);

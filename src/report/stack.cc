@@ -74,12 +74,10 @@ bool IsInterpreter(std::string_view module) {
   return name.starts_with("python") || name.starts_with("libpython");
 }
 
-}  // namespace
-
-StackId CaptureStack(NativeDepth depth) {
+StackId CaptureFrames(NativeDepth depth, size_t most_under_python) {
   Capture capture;  // Filled only as far as it is read.
   capture.python_count = WalkPythonStack(capture.python);
-  const size_t most = capture.python_count != 0 ? kMaxFramesUnderPython : kMaxNativeFrames;
+  const size_t most = capture.python_count != 0 ? most_under_python : kMaxNativeFrames;
   capture.native = CaptureNativeStack(std::min(static_cast<size_t>(depth), most));
   const std::span python(capture.python.data(), capture.python_count);
   const std::string_view bytes(reinterpret_cast<const char*>(&capture),
@@ -100,6 +98,12 @@ StackId CaptureStack(NativeDepth depth) {
   table.by_hash.emplace(hash, id);
   return id;
 }
+
+}  // namespace
+
+StackId CaptureStack(NativeDepth depth) { return CaptureFrames(depth, kMaxFramesUnderPython); }
+
+StackId CaptureOuterStack(NativeDepth depth) { return CaptureFrames(depth, 0); }
 
 Stack ResolveStack(StackId id) {
   NativeStackId native{};

@@ -16,6 +16,8 @@ enum class StackId : uint32_t { kNone = 0 };
 enum class NativeDepth : size_t { kNone = 0, kBrief = 14, kShallow = 24, kDeep = 96 };
 
 StackId CaptureStack(NativeDepth depth);
+// Cheaper: it keeps native frames only on a thread that has no Python frames.
+StackId CaptureOuterStack(NativeDepth depth);
 
 // Native and Python frames in call order, without the interpreter's frames or our own.
 Stack ResolveStack(StackId id);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -84,6 +85,61 @@ std::string Actor(const Finding& finding) {
                       absl::StrJoin(access.thread, ","), ")");
 }
 
+std::string TitledStack(std::string_view title, StackId id, bool full) {
+  return id == StackId::kNone ? "" : absl::StrCat(title, ":\n", StackText(ResolveStack(id), full));
+}
+
+// Of a Finding or a Launch.
+std::string Origins(const auto& work, bool full) {
+  const char* deed = work.kernel.empty() ? "called at" : "launched at";
+  if (work.captured_at != StackId::kNone) deed = "replayed at";
+  return absl::StrCat(TitledStack(deed, work.launched_at, full),
+                      TitledStack("captured at", work.captured_at, full),
+                      TitledStack("in the backward pass of", work.forward_at, full));
+}
+
+std::string LaunchText(const Launch& launch, bool full_stacks) {
+  constexpr size_t kMaxTensors = 8;
+  std::string text = absl::StrCat("  kernel ", Shortened(Demangle(launch.kernel)), ", on ",
+                                  StreamName(launch.stream), " of ", Device(launch.device),
+                                  launch.checked ? "" : ", unchecked", "\n");
+  const size_t shown = std::min(launch.tensors.size(), kMaxTensors);
+  for (const auto& [argument, tensor] : std::span(launch.tensors).first(shown)) {
+    absl::StrAppend(&text, "    ", ArgumentName(argument), ": ",
+                    Described(tensor, tensor.freed_at != StackId::kNone), ", allocated at ",
+                    OwnLocation(tensor.allocated_at), "\n");
+  }
+  if (shown < launch.tensors.size())
+    absl::StrAppend(&text, "    and ", launch.tensors.size() - shown, " more; --json lists all\n");
+  return text + Origins(launch, full_stacks);
+}
+
+std::string HealthText(const Health& health) {
+  std::vector<std::string> facts;
+  if (health.xids)
+    facts.push_back(health.xids->empty() ? "no Xid" : "Xid " + absl::StrJoin(*health.xids, ", "));
+  if (health.corrected_errors && health.uncorrected_errors) {
+    facts.push_back(absl::StrCat(Grouped(*health.corrected_errors), " corrected and ",
+                                 Grouped(*health.uncorrected_errors), " uncorrected ECC errors"));
+  }
+  return absl::StrCat("NVML reports ", facts.empty() ? "nothing" : absl::StrJoin(facts, "; "), "\n");
+}
+
+std::string FaultText(const Finding& finding, bool full_stacks) {
+  const Fault& fault = *finding.fault;
+  std::string text = absl::StrCat("  ", Whereabouts(finding), "\n");
+  for (size_t i = 0; i < fault.candidates.size(); ++i) {
+    if (fault.candidates.size() > 1) absl::StrAppend(&text, "candidate ", i + 1, ":\n");
+    text += LaunchText(fault.candidates[i], full_stacks);
+  }
+  if (!fault.advice.empty()) absl::StrAppend(&text, fault.advice, "\n");
+  if (!fault.command.empty()) {
+    absl::StrAppend(&text, "to check just ", fault.candidates.size() > 1 ? "these" : "this",
+                    ", run:\n  ", Printable(fault.command), "\n");
+  }
+  return finding.kind == Kind::kDeviceFault ? text + HealthText(fault.health) : text;
+}
+
 }  // namespace
 
 std::string OwnLocation(StackId id) {
@@ -109,8 +165,9 @@ std::string StackText(const Stack& stack, bool full) {
 }
 
 std::string FindingText(const Finding& finding, int pid, bool full_stacks) {
-  std::string text = absl::StrFormat("==%d==ERROR: cushadow: %s\n  %s\n  %s\n", pid,
-                                     Headline(finding), Actor(finding), Whereabouts(finding));
+  std::string text = absl::StrFormat("==%d==ERROR: cushadow: %s\n", pid, Headline(finding));
+  if (finding.fault) return text + FaultText(finding, full_stacks);
+  absl::StrAppend(&text, "  ", Actor(finding), "\n  ", Whereabouts(finding), "\n");
   if (const std::optional<Allocation>& other = finding.neighbour) {
     absl::StrAppend(&text, "  the address belongs to another ", Noun(*other));
     if (other->allocated_at != StackId::kNone)
@@ -120,13 +177,9 @@ std::string FindingText(const Finding& finding, int pid, bool full_stacks) {
   if (finding.mismatch || finding.race)
     absl::StrAppend(&text, "  to mend it: ", Advice(finding), "\n");
   const auto append_stack = [&](std::string_view title, StackId id) {
-    if (id != StackId::kNone)
-      absl::StrAppend(&text, title, ":\n", StackText(ResolveStack(id), full_stacks));
+    text += TitledStack(title, id, full_stacks);
   };
-  const char* const deed = finding.kernel.empty() ? "called at" : "launched at";
-  append_stack(finding.captured_at != StackId::kNone ? "replayed at" : deed, finding.launched_at);
-  append_stack("captured at", finding.captured_at);
-  append_stack("in the backward pass of", finding.forward_at);
+  text += Origins(finding, full_stacks);
   if (finding.mismatch) {
     append_stack("the thread last switched its device at", finding.mismatch->switched_at);
     if (finding.mismatch->switched_at == StackId::kNone)
@@ -140,18 +193,46 @@ std::string FindingText(const Finding& finding, int pid, bool full_stacks) {
   return text;
 }
 
+std::string UnfinishedText(std::span<const Launch> launches, uint64_t more, int pid,
+                           bool full_stacks) {
+  constexpr size_t kMaxQueuedLines = 8;
+  std::string text = absl::StrFormat("==%d==NOTE: cushadow: %s not finished\n", pid,
+                                     Count(launches.size() + more, "launch has", "launches have"));
+  size_t queued = 0;
+  for (const Launch& launch : launches) {
+    if (launch.state != Launch::State::kQueued) {
+      absl::StrAppend(&text,
+                      launch.state == Launch::State::kBegan ? "the last to begin on its stream"
+                                                            : "possibly running",
+                      ":\n", LaunchText(launch, full_stacks));
+    } else if (++queued > kMaxQueuedLines) {
+      ++more;
+    } else {
+      const StackId origin =
+          launch.forward_at != StackId::kNone ? launch.forward_at : launch.launched_at;
+      absl::StrAppend(&text, "queued: ", Shortened(Demangle(launch.kernel)), ", from ",
+                      OwnLocation(origin), "\n");
+    }
+  }
+  return more == 0 ? text : absl::StrCat(text, "queued: ", Grouped(more), " more\n");
+}
+
 std::string SummaryText(const Summary& summary) {
   std::string text;
-  const size_t shown = std::min(summary.unchecked.size(), kMaxUncheckedLines);
-  for (size_t i = 0; i < shown; ++i) {
-    const UncheckedKernel& row = summary.unchecked[i];
-    absl::StrAppend(&text, "unchecked: ", Count(row.launches, "launch", "launches"), " of ",
-                    Shortened(row.kernel), ": ", Printable(row.reason), "\n");
+  std::map<std::string, uint64_t> left_out;  // By reason.
+  size_t rows = 0;
+  for (const UncheckedKernel& row : summary.unchecked) {
+    if (row.by_choice) {
+      left_out[row.reason] += row.launches;
+    } else if (++rows <= kMaxUncheckedLines) {
+      absl::StrAppend(&text, "unchecked: ", Count(row.launches, "launch", "launches"), " of ",
+                      Shortened(row.kernel), ": ", Printable(row.reason), "\n");
+    }
   }
-  if (shown < summary.unchecked.size()) {
-    absl::StrAppend(&text, "unchecked: ", summary.unchecked.size() - shown,
-                    " more; --json lists all\n");
-  }
+  if (rows > kMaxUncheckedLines)
+    absl::StrAppend(&text, "unchecked: ", rows - kMaxUncheckedLines, " more; --json lists all\n");
+  for (const auto& [reason, launches] : left_out)
+    absl::StrAppend(&text, "unchecked: ", Count(launches, "launch", "launches"), ": ", reason, "\n");
   absl::StrAppend(&text, "SUMMARY: cushadow: ", Count(summary.findings, "finding", "findings"),
                   "; ", Grouped(summary.checked_launches), " of ", Grouped(summary.launches),
                   " launches checked", summary.incomplete ? "; incomplete" : "", "\n");

@@ -1,6 +1,7 @@
 // Reports for people.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "report/finding.h"
@@ -11,6 +12,8 @@ namespace cushadow::report {
 std::string OwnLocation(StackId id);
 
 std::string FindingText(const Finding& finding, int pid, bool full_stacks);
+// `more` are left out of `launches`.
+std::string UnfinishedText(std::span<const Launch> launches, uint64_t more, int pid, bool full_stacks);
 std::string SummaryText(const Summary& summary);
 
 // Lists the program's own frames, with their source lines, or every frame if `full`.

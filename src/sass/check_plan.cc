@@ -27,7 +27,7 @@ class Planner {
         free_pairs_(resources.uniform_pairs) {}
 
   absl::StatusOr<CheckPlan> Plan(const Variant& variant) && {
-    layout_.variant = variant;
+    layout_ = BareLayout(kernel_, variant);
     CUSHADOW_RETURN_IF_ERROR(SelectSites(TraceAddresses(kernel_, graph_)));
     TolerateWordAtomics();
     if (!kernel_.declares_widening) TolerateWidenedLoads();
@@ -42,6 +42,7 @@ class Planner {
     }
     plan_.runs = FormRuns(kernel_, graph_, resources_, plan_, checks);
     AssignSlots();
+    DropUnusedRoots();
     return std::move(plan_);
   }
 
@@ -200,12 +201,8 @@ class Planner {
   }
 
   absl::Status LayOutClasses() {
-    layout_.parameters = kernel_.parameters;
-    layout_.parameter_base = kernel_.parameter_base;
-    layout_.original_bytes = kernel_.parameter_bytes;
     if (kernel_.window_word == WordsOf(kernel_.family).bank_window)
       layout_.window_offset = kernel_.parameter_base;
-    layout_.header_offset = RoundUp(kernel_.parameter_bytes, 16);
     layout_.total_bytes = layout_.header_offset + sizeof(abi::LaunchHeader);
     for (TwinLayout::Class& each : layout_.classes) {
       const Lineage& lineage = each.lineage;
@@ -291,6 +288,27 @@ class Planner {
     }
   }
 
+  // The host looks all the others up at each launch.
+  void DropUnusedRoots() {
+    const auto each_id = [&](auto visit) {
+      for (TwinLayout::Class& each : layout_.classes) {
+        std::ranges::for_each(each.lineage.added, visit);
+        std::ranges::for_each(each.lineage.subtracted, visit);
+        for (RootSet& path : each.lineage.paths) std::ranges::for_each(path, visit);
+        if (each.indexed_root) visit(*each.indexed_root);
+      }
+    };
+    std::map<RootId, RootId> moved;
+    each_id([&](RootId id) { moved.try_emplace(id); });
+    std::vector<Root> kept;
+    for (auto& [from, to] : moved) {
+      to = kept.size();
+      kept.push_back(layout_.roots[from]);
+    }
+    each_id([&](RootId& id) { id = moved[id]; });
+    layout_.roots = std::move(kept);
+  }
+
   const Kernel& kernel_;
   const FlowGraph& graph_;
   const Resources& resources_;
@@ -303,6 +321,23 @@ class Planner {
 };
 
 }  // namespace
+
+TwinLayout BareLayout(const Kernel& kernel, const Variant& variant) {
+  TwinLayout layout{.variant = variant,
+                    .hazards = {.asserts = kernel.asserts, .others = !kernel.stray_calls.empty()},
+                    .parameters = kernel.parameters,
+                    .parameter_base = kernel.parameter_base,
+                    .original_bytes = kernel.parameter_bytes};
+  layout.header_offset = RoundUp(kernel.parameter_bytes, 16);
+  layout.slots_offset = layout.total_bytes = layout.header_offset + sizeof(abi::LaunchHeader::stamp);
+  for (const Instruction& each : kernel.code) {
+    layout.hazards.traps |= each.op() == Op::kBpt;
+    layout.hazards.others |= (each.op() == Op::kLdl || each.op() == Op::kStl)
+                                 ? each.Int(field::kSourceA) != kStackPointer.index
+                                 : each.op() == Op::kCall && each.form() == Form::kRegReg;
+  }
+  return layout;
+}
 
 int32_t UnindexedPointerOffset(const Instruction& load) {
   const auto offset = static_cast<int32_t>(load.ConstantOffset());

@@ -61,6 +61,9 @@ struct CheckPlan {
   absl::flat_hash_map<uint32_t, std::pair<UReg, UReg>> pinned_slots;  // Loaded once, at entry.
 };
 
+// Of a twin without checks.
+TwinLayout BareLayout(const Kernel& kernel, const Variant& variant);
+
 // Where in constant bank 0 the pointer would be that an indexed root loads, if its index were zero.
 int32_t UnindexedPointerOffset(const Instruction& load);
 

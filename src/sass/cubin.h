@@ -11,6 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "base/digest.h"
 #include "sass/attributes.h"
 
 namespace cushadow::sass {
@@ -47,6 +48,7 @@ class Cubin {
   static absl::StatusOr<std::unique_ptr<Cubin>> Parse(std::string bytes);
 
   std::string_view bytes() const { return bytes_; }
+  const std::string& digest() const { return digest_; }
   const Elf64_Ehdr& header() const { return header_; }
   const std::vector<Section>& sections() const { return sections_; }
   const std::vector<Symbol>& symbols() const { return symbols_; }
@@ -75,6 +77,7 @@ class Cubin {
   absl::Status ReadSymbols();
 
   std::string bytes_;
+  std::string digest_ = Digest(bytes_);
   Elf64_Ehdr header_{};
   std::vector<Section> sections_;
   std::vector<Symbol> symbols_;

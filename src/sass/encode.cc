@@ -145,6 +145,10 @@ Instruction TestBits(Pred result, Reg a, const Source& b, Pred also) {
   return And(kRZ, a, b).Set(field::kPredOut, result.index).Set(field::kPredIn, also.bits());
 }
 
+Instruction TestAny(Pred result, Reg a, Reg b, Reg c) {
+  return TestBits(result, a, b).Set(field::kSourceC, c.index).Set(field::kLookupTable, kA | kB | kC);
+}
+
 Instruction Setp(Pred result, Compare compare, Reg a, const Source& b, Combine combine, Pred with) {
   return Make(Op::kIsetp, b)
       .Set(field::kSourceA, a.index)
@@ -201,6 +205,13 @@ Instruction ReadSpecial(Reg dest, SpecialRegister source) {
   return Make(Op::kS2r, Form::kImmReg)
       .Set(field::kDest, dest.index)
       .Set(field::kSpecialRegister, static_cast<int>(source));
+}
+
+Instruction ReadTime(Reg dest) {
+  return Make(Op::kCs2r, Form::kImmReg)
+      .Set(field::kDest, dest.index)
+      .Set(field::kSpecialRegister, static_cast<int>(SpecialRegister::kGlobalTimer))
+      .Set(field::kWideClock, 1);
 }
 
 Instruction UMov(UReg dest, Imm value) {

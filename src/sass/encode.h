@@ -49,6 +49,8 @@ Instruction RotateAdd(Reg dest, Reg source, int bits, const Source& b);
 Instruction And(Reg dest, Reg a, const Source& b);
 // result = (a & b) != 0 || also
 Instruction TestBits(Pred result, Reg a, const Source& b, Pred also = !kPT);
+// result = (a | b | c) != 0
+Instruction TestAny(Pred result, Reg a, Reg b, Reg c);
 // result = (a `compare` b) `combine` with, unsigned.
 Instruction Setp(Pred result, Compare compare, Reg a, const Source& b,
                  Combine combine = Combine::kAnd, Pred with = kPT);
@@ -62,6 +64,8 @@ Instruction Ballot(Reg dest, Pred source);
 Instruction SavePredicates(Reg dest, int mask);
 Instruction RestorePredicates(Reg source, int mask);
 Instruction ReadSpecial(Reg dest, SpecialRegister source);
+// Nanoseconds, into a pair.
+Instruction ReadTime(Reg dest);
 
 Instruction UMov(UReg dest, Imm value);
 Instruction ToUniform(UReg dest, Reg source);

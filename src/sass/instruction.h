@@ -197,6 +197,7 @@ enum class Op : uint16_t {
   kLepc = 0x14e,
   kRet = 0x150,
   kBrxUniform = 0x158,
+  kBpt = 0x15c,
   kLdg256 = 0x17e,
   kStg256 = 0x17f,
   kLd = 0x180,
@@ -256,10 +257,12 @@ enum class SpecialRegister : uint8_t {
   kLaneId = 0x00,
   kThreadX = 0x21,
   kBlockX = 0x25,
+  kBlockY = 0x26,
   kBlockZ = 0x27,
   kSharedWindow = 0x2f,
   kLocalWindow = 0x34,
   kLanesBelow = 0x39,
+  kGlobalTimer = 0x52,
   kZero = 0xff,
 };
 

@@ -138,7 +138,10 @@ class Decoder {
     for (const uint32_t symbol : symbols) {
       if (symbol >= cubin_.symbols().size()) return Malformed();
       const std::string_view name = cubin_.symbols()[symbol].name;
-      if (name == "__assertfail") continue;
+      if (name == "__assertfail") {
+        kernel_.asserts = true;
+        continue;
+      }
       if (name != "vprintf" && name != "malloc" && name != "free") {
         return Refuse(absl::StrCat("it calls ", name, ", which is outside the kernel"));
       }

@@ -52,6 +52,16 @@ struct Linkage {
   static Linkage Invented(const Cubin& cubin);
 };
 
+// A place that holds the address of one of the original module's symbols, or half of it.
+struct AddressUse {
+  enum class Half : uint32_t { kBoth, kLow, kHigh };
+
+  uint64_t offset = 0;
+  int64_t addend = 0;
+  uint32_t symbol = 0;
+  Half half = Half::kBoth;
+};
+
 // One section's code: the kernel's, or a separately compiled function's.
 struct Part {
   uint32_t symbol;
@@ -90,6 +100,8 @@ struct Kernel {
   absl::flat_hash_map<int64_t, Cubin::Relocation> bank_addresses;
   absl::flat_hash_map<Index, Cubin::Relocation> immediate_addresses;
 
+  absl::flat_hash_map<Index, AddressUse> address_uses;  // In immediates, which the twin fills in.
+  bool asserts = false;
   bool calls_unknown_code = false;  // Such as printf, which return and use any register.
   bool reads_user_constants = false;
   bool changes_tensor_maps = false;

@@ -145,7 +145,7 @@ class Linker {
     for (const uint32_t target : possible) {
       const uint64_t address = linkage_.addresses.at(target);
       if (!likely.contains(target) && std::ranges::count(linkage_.called, address) == 0) continue;
-      CUSHADOW_ASSIGN_OR_RETURN(targets_[address], Place(target));
+      CUSHADOW_ASSIGN_OR_RETURN(targets_[target], Place(target));
     }
     return absl::OkStatus();
   }
@@ -158,10 +158,11 @@ class Linker {
           ForFamily(built, kernel_.family).Stall(kMaxStall).Wait(kAllScoreboards));
     };
     append(Nop());
-    for (const auto& [address, target] : targets_) {
-      append(Setp(kSame, Compare::kEq, pointer, Imm{static_cast<uint32_t>(address)}));
-      append(Setp(kSame, Compare::kEq, pointer.high(), Imm{static_cast<uint32_t>(address >> 32)},
-                  Combine::kAnd, kSame));
+    for (const auto& [symbol, target] : targets_) {
+      kernel_.address_uses[code_.size()] = {.symbol = symbol, .half = AddressUse::Half::kLow};
+      append(Setp(kSame, Compare::kEq, pointer, Imm{0}));
+      kernel_.address_uses[code_.size()] = {.symbol = symbol, .half = AddressUse::Half::kHigh};
+      append(Setp(kSame, Compare::kEq, pointer.high(), Imm{0}, Combine::kAnd, kSame));
       const int64_t distance = int64_t{target} - static_cast<int64_t>(code_.size()) - 1;
       append(Branch().If(kSame)).SetDisplacement(distance * kInstructionBytes);
     }
@@ -175,7 +176,7 @@ class Linker {
   const Cubin& cubin_ = *kernel_.cubin;
   std::vector<Instruction>& code_ = kernel_.code;
   std::map<uint32_t, Index> firsts_;   // By section.
-  std::map<uint64_t, Index> targets_;  // By the original's address.
+  std::map<uint32_t, Index> targets_;  // By symbol.
   std::vector<Index> pointer_calls_;
 };
 

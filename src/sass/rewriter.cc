@@ -4,10 +4,12 @@
 
 #include "base/status.h"
 #include "sass/assembler.h"
+#include "sass/bytes.h"
 #include "sass/check_plan.h"
 #include "sass/fast_path.h"
 #include "sass/opcodes.h"
 #include "sass/slow_path.h"
+#include "sass/stamp.h"
 #include "sass/twin_cubin.h"
 
 namespace cushadow::sass {
@@ -15,8 +17,8 @@ namespace {
 
 using Label = Assembler::Label;
 
-// The twin's code is, in order: landing pads, the original with fast checks inline, a careful copy
-// of each run, and the slow path.
+// The twin's code is, in order: landing pads, the original with fast checks inline, the stamp, a
+// careful copy of each run, and the slow path.
 //
 // Return addresses and jump tables hold offsets into the original code, in places that cannot all
 // be found. So they stay as they are, and each such offset holds a pad that jumps to the new place.
@@ -37,11 +39,14 @@ class CodeWriter {
     CUSHADOW_RETURN_IF_ERROR(GuardBorrowedRegisters());
     out_.Bind(start_);
     WritePads();
-    fast_.EmitPrologue();
+    Stamp stamp(out_);
+    stamp.EmitTest();
+    if (!plan_.sites.empty()) fast_.EmitPrologue();
     WriteBody();
+    stamp.EmitStore(plan_.layout);
     for (size_t i = 0; i < plan_.runs.size(); ++i) WriteCarefulRun(plan_.runs[i], run_labels_[i]);
-    slow_.EmitRoutine();
-    return TwinCode{std::move(out_).Finish(), std::move(positions_)};
+    if (!plan_.sites.empty()) slow_.EmitRoutine();
+    return TwinCode{std::move(out_).Finish(), std::move(positions_), std::move(address_uses_)};
   }
 
  private:
@@ -94,6 +99,14 @@ class CodeWriter {
     return labels_[graph_.block_of[TargetOf(instruction, index)]];
   }
 
+  // After a copy of the instruction.
+  void NoteAddressUse(Index index) {
+    if (const auto use = kernel_.address_uses.find(index); use != kernel_.address_uses.end()) {
+      address_uses_.emplace_back(use->second).offset =
+          (out_.size() - 1) * kInstructionBytes + field::kImmediate.first_bit / 8;
+    }
+  }
+
   void WriteCheck(const Run& run, const RunLabels& labels) {
     if (run.terms.empty()) {
       const Instruction& access = kernel_.code[plan_.sites[run.first_site].index];
@@ -122,6 +135,7 @@ class CodeWriter {
         }
         fast_.EmitIndexCopy(i);
         out_.Copy(kernel_.code[i], kernel_.effects[i], NewTarget(i));
+        NoteAddressUse(i);
         positions_.push_back(out_.size() - 1);
         if (runs_left && plan_.sites[run->end_site - 1].index == i) {
           out_.Bind(run_labels_.back().after);
@@ -147,6 +161,7 @@ class CodeWriter {
     for (Index i = plan_.sites[site].index; site < run.end_site; ++i) {
       if (plan_.sites[site].index != i) {
         out_.Copy(Instruction(kernel_.code[i]).Set(field::kReuse, 0), kernel_.effects[i]);
+        NoteAddressUse(i);
         continue;
       }
       const uint32_t class_index = plan_.class_of_site[site];
@@ -168,14 +183,15 @@ class CodeWriter {
   std::vector<Label> labels_;  // By block.
   std::vector<RunLabels> run_labels_;
   std::vector<Index> positions_;
+  std::vector<AddressUse> address_uses_;
 };
 
-// Puts the original's addresses into instructions that the loader would give the twin's own.
+// Finds the instructions that need the original's addresses, where the loader would put the twin's.
 absl::Status ResolveImmediates(Kernel& kernel, const SymbolAddresses& variables) {
   for (const Cubin::Relocation& relocation : kernel.relocations) {
     const Cubin::Symbol& symbol = kernel.cubin->symbols()[relocation.symbol];
-    Instruction& instruction = kernel.code[relocation.offset / kInstructionBytes];
-    if (instruction.op() == Op::kCallAbsolute || kernel.IsReturnAddress(relocation)) continue;
+    const Index index = relocation.offset / kInstructionBytes;
+    if (kernel.code[index].op() == Op::kCallAbsolute || kernel.IsReturnAddress(relocation)) continue;
     const bool high = relocation.type == Cubin::Relocation::kImmediateHigh;
     const auto address = variables.find(relocation.symbol);
     if (address == variables.end() && kernel.cubin->IsLiteral(relocation.symbol)) continue;
@@ -184,8 +200,9 @@ absl::Status ResolveImmediates(Kernel& kernel, const SymbolAddresses& variables)
       return absl::UnimplementedError("its code refers to " + std::string(symbol.name) +
                                       ", which cannot be found");
     }
-    instruction.Set(field::kImmediate,
-                    (address->second + relocation.addend) >> (high ? 32 : 0) & UINT32_MAX);
+    kernel.code[index].Set(field::kImmediate, 1);  // To the tracer, zero would be no address.
+    kernel.address_uses[index] = {0, relocation.addend, relocation.symbol,
+                                  high ? AddressUse::Half::kHigh : AddressUse::Half::kLow};
   }
   return absl::OkStatus();
 }
@@ -204,30 +221,63 @@ void PlaceInSource(const Kernel& kernel, std::vector<TwinLayout::SlowSite>& site
   }
 }
 
-}  // namespace
+absl::StatusOr<TwinImage> Assemble(Kernel& kernel, const FlowGraph& graph,
+                                   const Resources& resources, CheckPlan plan,
+                                   const SymbolAddresses& variables) {
+  CUSHADOW_ASSIGN_OR_RETURN(const TwinCode code,
+                            CodeWriter(kernel, graph, resources, plan).Write());
+  PlaceInSource(kernel, plan.layout.sites);
+  CUSHADOW_ASSIGN_OR_RETURN(TwinImage twin, WriteTwinCubin(kernel, code, resources.registers,
+                                                           std::move(plan.layout), variables));
+  twin.slow_sites =
+      std::ranges::count_if(plan.runs, [](const Run& run) { return run.terms.empty(); });
+  return twin;
+}
 
-absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name, const Linkage& linkage,
-                                  const Variant& variant) {
-  const SymbolAddresses& variables = linkage.addresses;
-  CUSHADOW_ASSIGN_OR_RETURN(Kernel kernel, DecodeKernel(cubin, name, linkage));
+absl::StatusOr<TwinImage> RewriteBare(Kernel kernel, const SymbolAddresses& variables,
+                                      const Variant& variant) {
+  CUSHADOW_RETURN_IF_ERROR(ResolveImmediates(kernel, variables));
+  for (const Index index : kernel.stray_calls)
+    kernel.code[index] = Nop().In(kernel.family).Stall(kMaxStall).Wait(kAllScoreboards);
+  const Resources resources{.registers = std::max(kernel.registers, Stamp::kRegisters)};
+  return Assemble(kernel, FlowGraph(kernel), resources, {BareLayout(kernel, variant)}, variables);
+}
+
+// Empty if no site needs a check.
+absl::StatusOr<TwinImage> RewriteWithChecks(Kernel kernel, const SymbolAddresses& variables,
+                                            const Variant& variant) {
   if (kernel.sites.empty()) return TwinImage();
   CUSHADOW_RETURN_IF_ERROR(ResolveImmediates(kernel, variables));
   const FlowGraph graph(kernel);
   CUSHADOW_ASSIGN_OR_RETURN(const Resources resources, FindResources(kernel, variant.leave_r1));
   CUSHADOW_ASSIGN_OR_RETURN(CheckPlan plan, PlanChecks(kernel, graph, resources, variant));
   if (plan.sites.empty()) return TwinImage();
-  CUSHADOW_ASSIGN_OR_RETURN(const TwinCode code,
-                            CodeWriter(kernel, graph, resources, plan).Write());
+  return Assemble(kernel, graph, resources, std::move(plan), variables);
+}
 
-  TwinImage twin{.reads_user_constants = kernel.reads_user_constants};
-  CUSHADOW_ASSIGN_OR_RETURN(
-      twin.cubin, WriteTwinCubin(kernel, code, resources.registers, plan.layout, variables));
-  twin.copies = CopiedVariables(kernel, variables);
-  twin.slow_sites =
-      std::ranges::count_if(plan.runs, [](const Run& run) { return run.terms.empty(); });
-  PlaceInSource(kernel, plan.layout.sites);
-  twin.layout = std::move(plan.layout);
-  return twin;
+}  // namespace
+
+void TwinImage::FillIn(const SymbolAddresses& addresses) {
+  for (const AddressUse& use : address_uses) {
+    const uint64_t address = addresses.at(use.symbol) + use.addend;
+    if (use.half == AddressUse::Half::kBoth) {
+      Write(cubin, use.offset, address);
+    } else {
+      Write<uint32_t>(cubin, use.offset, address >> (use.half == AddressUse::Half::kHigh ? 32 : 0));
+    }
+  }
+}
+
+absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name, const Linkage& linkage,
+                                  const Variant& variant) {
+  CUSHADOW_ASSIGN_OR_RETURN(Kernel kernel, DecodeKernel(cubin, name, linkage));
+  if (variant.bare) return RewriteBare(std::move(kernel), linkage.addresses, variant);
+  absl::StatusOr<TwinImage> twin = RewriteWithChecks(std::move(kernel), linkage.addresses, variant);
+  if (!twin.ok() || !twin->cubin.empty()) return twin;
+  // A stamp is not worth a copy of the constants, which a graph may leave behind.
+  CUSHADOW_ASSIGN_OR_RETURN(kernel, DecodeKernel(cubin, name, linkage));
+  if (kernel.reads_user_constants) return TwinImage();
+  return RewriteBare(std::move(kernel), linkage.addresses, variant).value_or(TwinImage());
 }
 
 }  // namespace cushadow::sass

@@ -14,11 +14,16 @@
 namespace cushadow::sass {
 
 struct TwinImage {
-  std::string cubin;  // Empty if the kernel has no global access, and so needs no twin.
+  // Empty if the kernel has nothing to check and cannot be given a stamp either.
+  std::string cubin;
+  std::vector<AddressUse> address_uses;  // In `cubin`. Nothing else in it depends on addresses.
   TwinLayout layout;
   std::map<uint32_t, std::string> copies;  // See CopiedVariables.
   bool reads_user_constants = false;
   size_t slow_sites = 0;  // Those that have no fast check.
+
+  // Before it is loaded. `addresses` has the same symbols as it was rewritten for.
+  void FillIn(const SymbolAddresses& addresses);
 };
 
 // Fails, with a reason that reads well after the kernel's name, if it cannot be rewritten.

@@ -91,6 +91,8 @@ struct Replay {
 
 // A twin's extra parameter is a LaunchHeader followed by Bounds.
 struct LaunchHeader {
+  // Where the first block writes the time as it begins. A twin without checks has only this member.
+  uint64_t stamp;
   uint64_t launch;
   uint64_t device_page;
   uint64_t mailbox;
@@ -99,8 +101,10 @@ struct LaunchHeader {
   uint64_t replay;    // If set, the address of the Replay whose snapshot applies.
   uint32_t go_ahead;  // If set, a bad access is posted but not refused.
   uint32_t denials;   // This device's, as they lie in the upper word of a MapEntry's value.
+  uint64_t unused;
   Bounds shared;
 };
+static_assert(sizeof(LaunchHeader) % sizeof(Bounds) == 0);
 
 // Shared addresses are compared shifted left by this, which drops the block's rank in its cluster.
 inline constexpr int kSharedShift = 8;

@@ -35,12 +35,13 @@ class CubinWriter {
   CubinWriter(const Kernel& kernel, const TwinCode& code, const SymbolAddresses& variables)
       : kernel_(kernel), code_(code), variables_(variables) {}
 
-  absl::StatusOr<std::string> Write(int registers, const TwinLayout& layout) && {
+  absl::StatusOr<TwinImage> Write(int registers, TwinLayout layout) && {
     ChooseSections();
     ChooseSymbols();
     Out(kernel_.text_section)
         .data.assign(reinterpret_cast<const char*>(code_.instructions.data()),
                      code_.instructions.size() * kInstructionBytes);
+    Out(kernel_.text_section).address_uses = code_.address_uses;
     Out(kernel_.parameter_section).data.resize(layout.parameter_base + layout.total_bytes);
     Out(kernel_.info_section).data =
         SerializeAttributes(TwinKernelAttributes(kernel_, layout, code_.positions, new_symbol_));
@@ -55,7 +56,15 @@ class CubinWriter {
     RelocateCode();
     WriteSymbols();
     Relink(registers);
-    return Serialize();
+    TwinImage twin{.cubin = Serialize(),
+                   .layout = std::move(layout),
+                   .copies = copies_,
+                   .reads_user_constants = kernel_.reads_user_constants};
+    for (const Section& section : sections_) {
+      for (const AddressUse& use : section.address_uses)
+        twin.address_uses.emplace_back(use).offset += section.header.sh_offset;
+    }
+    return twin;
   }
 
  private:
@@ -64,6 +73,7 @@ class CubinWriter {
     std::string name;
     Elf64_Shdr header;
     std::string data;
+    std::vector<AddressUse> address_uses;
   };
 
   Section& Out(uint32_t old_index) { return sections_[new_section_[old_index]]; }
@@ -154,7 +164,7 @@ class CubinWriter {
     sections_.push_back({0, ".rela" + Out(kernel_.text_section).name, header, std::move(table)});
   }
 
-  // Applies what names a variable of the original module, and leaves the rest to the loader.
+  // Takes over what names a variable of the original module, and leaves the rest to the loader.
   absl::Status Relocate(Section& table) {
     const uint32_t target = table.header.sh_info;
 
@@ -167,14 +177,13 @@ class CubinWriter {
       const uint32_t type = ELF64_R_TYPE(entry.r_info);
       if (symbol >= new_symbol_.size())
         return absl::InvalidArgumentError("its cubin is inconsistent");
-      const auto address = variables_.find(symbol);
-
-      if (address != variables_.end() &&
+      if (variables_.contains(symbol) &&
           (type == Cubin::Relocation::kAddress64 || type == Cubin::Relocation::kGeneric64)) {
-        std::string& data = Out(target).data;
-        const uint64_t addend =
-            stride == sizeof entry ? entry.r_addend : Read<uint64_t>(data, entry.r_offset);
-        sass::Write(data, entry.r_offset, address->second + addend);
+        const std::string& data = Out(target).data;
+        const int64_t addend =
+            stride == sizeof entry ? entry.r_addend : Read<int64_t>(data, entry.r_offset);
+        if (Fits(data, entry.r_offset, sizeof addend))
+          Out(target).address_uses.push_back({entry.r_offset, addend, symbol});
       } else if (new_symbol_[symbol] != 0) {
         entry.r_info = ELF64_R_INFO(new_symbol_[symbol], type);
         left.append(reinterpret_cast<const char*>(&entry), stride);
@@ -329,10 +338,9 @@ std::map<uint32_t, std::string> CopiedVariables(const Kernel& kernel,
   return copies;
 }
 
-absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code,
-                                           int registers, const TwinLayout& layout,
-                                           const SymbolAddresses& variables) {
-  return CubinWriter(kernel, code, variables).Write(registers, layout);
+absl::StatusOr<TwinImage> WriteTwinCubin(const Kernel& kernel, const TwinCode& code, int registers,
+                                         TwinLayout layout, const SymbolAddresses& variables) {
+  return CubinWriter(kernel, code, variables).Write(registers, std::move(layout));
 }
 
 }  // namespace cushadow::sass

@@ -14,6 +14,7 @@ namespace cushadow::sass {
 struct TwinCode {
   std::vector<Instruction> instructions;
   std::vector<Index> positions;  // Where each of the original's instructions went.
+  std::vector<AddressUse> address_uses;
 };
 
 // The variables that the kernel refers to but whose originals cannot be found, by symbol, with the
@@ -23,8 +24,7 @@ std::map<uint32_t, std::string> CopiedVariables(const Kernel& kernel,
 
 // Cuts the kernel out of its cubin, with new code and parameters. Whole modules can be a thousand
 // times larger than one kernel.
-absl::StatusOr<std::string> WriteTwinCubin(const Kernel& kernel, const TwinCode& code,
-                                           int registers, const TwinLayout& layout,
-                                           const SymbolAddresses& variables);
+absl::StatusOr<TwinImage> WriteTwinCubin(const Kernel& kernel, const TwinCode& code, int registers,
+                                         TwinLayout layout, const SymbolAddresses& variables);
 
 }  // namespace cushadow::sass

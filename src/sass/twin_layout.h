@@ -18,6 +18,7 @@ namespace cushadow::sass {
 
 // A kernel can have several twins. Each is correct for any launch, but fast only for some.
 struct Variant {
+  bool bare = false;      // Without any check: it only leaves its stamp.
   bool all_slow = false;  // Without any fast check.
   bool wide = false;      // Also fast for ranges that cross a multiple of 4 GiB.
   // A bit for each class whose pointer is a plain parameter, so that its indexed roots are strides.
@@ -29,6 +30,13 @@ struct Variant {
     return uint64_t{1} << std::min<size_t>(class_index, 63);
   }
   bool operator==(const Variant&) const = default;
+};
+
+// How a kernel can stop the GPU without any access that a twin checks.
+struct Hazards {
+  bool asserts = false;
+  bool traps = false;
+  bool others = false;  // It indexes local memory, or calls through pointers.
 };
 
 // All offsets count from the start of the twin's parameters.
@@ -83,7 +91,10 @@ struct TwinLayout {
         std::max<uint32_t>(sizeof(abi::Bounds), original_bytes / sizeof(TensorMap)));
   }
 
+  bool has_checks() const { return !sites.empty(); }
+
   Variant variant;
+  Hazards hazards;
   std::vector<Parameter> parameters;  // The original's.
   uint32_t parameter_base = 0;
   uint32_t original_bytes = 0;
@@ -100,7 +111,7 @@ struct TwinLayout {
   // How far the parameters lie from the address that the kernel finds them by.
   uint32_t window_offset = 0;
 
-  std::vector<Root> roots;
+  std::vector<Root> roots;  // Those that some class has.
   std::vector<Class> classes;
   std::vector<Slot> slots;
   std::vector<SlowSite> sites;  // By return offset.

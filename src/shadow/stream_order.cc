@@ -55,12 +55,12 @@ void StreamOrder::Advance(Stream& stream) {
   now_.store(stream.last.tick = Now() + 1, std::memory_order_relaxed);
 }
 
-std::shared_ptr<StreamOrder::Stream> StreamOrder::AddStream(const void* context, Kind kind) {
+std::shared_ptr<StreamOrder::Stream> StreamOrder::AddStream(const void* context, uint64_t handle, Kind kind) {
   const std::lock_guard lock(mutex_);
   std::unique_ptr<Context>& owner = contexts_[context];
   if (!owner) owner = std::make_unique<Context>();
   if (kind == Kind::kLegacy && owner->legacy) return owner->legacy;
-  auto stream = std::make_shared<Stream>(Stream{*owner, kind, {std::make_shared<Timeline>(), 0}});
+  auto stream = std::make_shared<Stream>(Stream{*owner, kind, {std::make_shared<Timeline>(Timeline{context, handle}), 0}});
   if (kind == Kind::kLegacy) owner->legacy = stream;
   (kind == Kind::kBlocking ? owner->blocking : owner->others).insert(stream);
   return stream;
@@ -77,7 +77,7 @@ void StreamOrder::RemoveStream(const std::shared_ptr<Stream>& stream) {
   if (orphans.size() > kMaxOrphans) orphans.front().timeline->finished = orphans.front().tick;
 }
 
-void StreamOrder::Queue(Stream& stream, std::span<const uint64_t> allocations, const Work& work) {
+StreamOrder::Mark StreamOrder::Queue(Stream& stream, std::span<const uint64_t> allocations, const Work& work) {
   const std::lock_guard lock(mutex_);
   Advance(stream);
   for (const uint64_t begin : allocations) {
@@ -88,6 +88,7 @@ void StreamOrder::Queue(Stream& stream, std::span<const uint64_t> allocations, c
     uses.push_back({stream.last, work});
   }
   if (!allocations.empty()) Sweep();
+  return stream.last;
 }
 
 StreamOrder::Clock StreamOrder::Record(Stream& stream) {
@@ -122,6 +123,11 @@ void StreamOrder::Finished(const Clock& point, Tick asked) {
   const std::lock_guard lock(mutex_);
   for (const Mark& mark : point)
     mark.timeline->finished = std::max(mark.timeline->finished, std::min(mark.tick, asked));
+}
+
+bool StreamOrder::IsFinished(const Mark& mark) {
+  const std::lock_guard lock(mutex_);
+  return mark.finished();
 }
 
 void StreamOrder::DropOrdered(Uses& uses, const Stream* stream) {

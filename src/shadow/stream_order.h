@@ -37,12 +37,14 @@ class StreamOrder {
   // Counts all work, on all streams.
   using Tick = uint64_t;
   struct Timeline {
+    const void* context;
+    uint64_t handle;
     Tick finished = 0;
   };
   // One piece of work, and all before it on its stream.
   struct Mark {
     std::shared_ptr<Timeline> timeline;
-    Tick tick;
+    Tick tick = 0;
 
     bool finished() const { return tick <= timeline->finished; }
   };
@@ -58,11 +60,11 @@ class StreamOrder {
     report::Allocation freed;
   };
 
-  std::shared_ptr<Stream> AddStream(const void* context, Kind kind);
+  std::shared_ptr<Stream> AddStream(const void* context, uint64_t handle, Kind kind);
   void RemoveStream(const std::shared_ptr<Stream>& stream);
 
   // Work that uses the allocations which begin at these addresses.
-  void Queue(Stream& stream, std::span<const uint64_t> allocations = {}, const Work& work = {});
+  Mark Queue(Stream& stream, std::span<const uint64_t> allocations = {}, const Work& work = {});
 
   // The point after all that is queued so far, on one stream or on all.
   Clock Record(Stream& stream);
@@ -72,6 +74,7 @@ class StreamOrder {
   // The host has learnt that work has finished. `asked` is Now() before it began to wait.
   Tick Now() const { return now_.load(std::memory_order_relaxed); }
   void Finished(const Clock& point, Tick asked = UINT64_MAX);
+  bool IsFinished(const Mark& mark);
 
   // Returns whether it has uses that are neither finished nor, given one, ordered before `stream`.
   bool Free(const shadow::Record& freed, Stream* stream);

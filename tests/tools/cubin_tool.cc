@@ -23,7 +23,7 @@ absl::Status SaveTwins(const std::string& path, const std::string& folder) {
   int saved = 0;
   for (const std::string& name : cubin->KernelNames()) {
     const absl::StatusOr<TwinImage> twin = Rewrite(*cubin, name, linkage, {});
-    if (!twin.ok() || twin->cubin.empty()) continue;
+    if (!twin.ok() || !twin->layout.has_checks()) continue;
     const std::string file = absl::StrCat(folder, "/twin", saved++);
     std::cout << file << "\t" << twin->slow_sites << " sites without a fast check\t" << name
               << "\n";

@@ -66,6 +66,8 @@ TEST_P(Encode, EveryBuilderMeansWhatNvdisasmSays) {
       {SavePredicates(kR4, 0x21), "P2R R4, PR, RZ, 0x21"},
       {RestorePredicates(kR4, 0x21), "R2P PR, R4, 0x21"},
       {ReadSpecial(kR4, SpecialRegister::kLanesBelow), "S2R R4, SR_LTMASK"},
+      {ReadTime(kR4), "CS2R R4, SR_GLOBALTIMERLO"},
+      {TestAny(kP1, kR4, kR6, kR9), "LOP3.LUT P1, RZ, R4, R6, R9, 0xfe, !PT"},
       {UMov(kUr8, Imm{5}), "UMOV UR8, 0x5"},
       {ToUniform(kUr8, kR9), "R2UR UR8, R9"},
       {UAdd(kUr8, kUr20, Imm{-4}, kP1), "UIADD3 UR8, UP1, UR20, -0x4, URZ"},

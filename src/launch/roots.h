@@ -1,0 +1,97 @@
+// A launch's roots, looked up in the allocation map.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+#include <span>
+
+#include "absl/container/inlined_vector.h"
+#include "launch/reuse.h"
+#include "sass/twin_layout.h"
+#include "shadow/allocation_map.h"
+
+namespace cushadow::launch {
+
+// Sizes, strides and flags lie outside; looking them up would be wasted time.
+inline bool CouldBePointer(uint64_t value) { return value >= 1 << 20 && value < uint64_t{1} << 57; }
+
+inline uint64_t WordAt(std::span<const std::byte> parameters, size_t offset) {
+  uint64_t word = 0;
+  std::memcpy(&word, parameters.data() + offset, sizeof word);
+  return word;
+}
+
+inline void AddOperand(uint64_t pointer, shadow::Range range, Operands& operands) {
+  if (range.begin != range.end && std::ranges::count(operands, pointer, &Operand::pointer) == 0)
+    operands.push_back({pointer, range.begin});
+}
+
+struct ClassRanges {
+  std::array<shadow::Range, abi::kMaxRanges> ranges{};
+  uint32_t count = 0;
+  bool certain = true;  // Nothing outside them is legal.
+
+  void Add(shadow::Range range, uint32_t capacity) {
+    if (std::find(ranges.begin(), ranges.begin() + count, range) != ranges.begin() + count) return;
+    if (count < capacity) {
+      ranges[count++] = range;
+    } else {
+      certain = false;
+    }
+  }
+};
+
+class Roots {
+ public:
+  template <class Find>
+  Roots(const sass::TwinLayout& layout, std::span<const uint64_t> variables,
+        std::span<const std::byte> parameters, const shadow::AllocationMap::View& map, Find find) {
+    for (const sass::Root& root : layout.roots) {
+      const uint64_t value = root.kind == sass::Root::Kind::kParameter
+                                 ? WordAt(parameters, root.place)
+                                 : variables[roots_.size()];
+      roots_.push_back({value, std::nullopt, root.kind == sass::Root::Kind::kDriver});
+      if (CouldBePointer(value)) map.Prefetch(value);
+    }
+    for (Found& root : roots_) {
+      if (CouldBePointer(root.value)) root.range = find(root.value);
+    }
+  }
+
+  uint64_t Value(sass::RootId root) const { return roots_[root].value; }
+  const std::optional<shadow::Range>& RangeOf(sass::RootId root) const { return roots_[root].range; }
+
+  // Adds to `operands` the one that the class certainly goes by, if there is one.
+  ClassRanges Resolve(const sass::TwinLayout::Class& each, Operands& operands) const {
+    const sass::Lineage& lineage = each.lineage;
+    ClassRanges found;
+    for (const sass::RootId root : lineage.added) {
+      if (RangeOf(root)) found.Add(*RangeOf(root), each.range_count);
+    }
+    const auto live = [&](sass::RootId root) { return RangeOf(root).has_value(); };
+    const auto anchors = [&](sass::RootId root) { return roots_[root].of_driver || live(root); };
+    // With a pointer subtracted, the others may be mere terms of a distance.
+    found.certain = found.certain && std::ranges::none_of(lineage.subtracted, live) &&
+                    std::ranges::all_of(lineage.paths, [&](const auto& path) {
+                      return std::ranges::any_of(path, anchors);
+                    });
+    if (found.certain && found.count == 1) {
+      const sass::RootId root = *std::ranges::find_if(lineage.added, live);
+      AddOperand(Value(root), *RangeOf(root), operands);
+    }
+    return found;
+  }
+
+ private:
+  struct Found {
+    uint64_t value;
+    std::optional<shadow::Range> range;
+    bool of_driver;
+  };
+
+  absl::InlinedVector<Found, 32> roots_;
+};
+
+}  // namespace cushadow::launch

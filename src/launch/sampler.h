@@ -1,0 +1,67 @@
+// Watch mode's choice of the launches to check: all that are new or suspect, and as many of the
+// others as its budget pays for.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <deque>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/options.h"
+#include "base/spin_lock.h"
+#include "launch/glance.h"
+
+namespace cushadow::launch {
+
+// Thread-safe.
+class Sampler {
+ public:
+  using Nanoseconds = std::chrono::nanoseconds;
+
+  struct Choice {
+    bool check = true;
+    uint64_t to_time = 0;  // If set, Time is to be told of the launch.
+  };
+
+  explicit Sampler(double percent = ProcessOptions().watch_budget);
+
+  Choice Choose(const Glance& glance);
+  // `id` is the launch's in the History.
+  void Time(const Choice& choice, uint64_t id);
+
+  // For a graph's replay, which is paid for afterwards.
+  bool Draw();
+  void Pay(Nanoseconds cost) { credit_.fetch_sub(cost.count(), std::memory_order_relaxed); }
+
+  // Adds to the budget, and learns from the stamps what checks have cost.
+  void NotePassed(Nanoseconds time);
+
+ private:
+  // What launches of one kind took at best, from their stamp to the next.
+  struct Kind {
+    uint32_t bare = UINT32_MAX;
+    uint32_t checked = UINT32_MAX;
+    uint8_t bare_times = 0;
+    uint8_t checked_times = 0;
+    uint8_t variants = 0;  // Of a shape: how many sets of scalars have a kind of their own.
+  };
+  struct Timed {
+    Choice choice;
+    uint64_t id;
+  };
+
+  Nanoseconds CostOf(const Kind& kind) const;
+  void Learn(const Choice& choice, uint64_t nanoseconds);
+
+  const double share_;
+  const int64_t most_credit_;
+  std::atomic<int64_t> credit_;
+  SpinLock mutex_;
+  absl::flat_hash_map<uint64_t, Kind> kinds_;
+  std::deque<Timed> timed_;
+};
+
+Sampler& TheSampler();
+
+}  // namespace cushadow::launch

@@ -1,0 +1,59 @@
+#include "launch/twin_cache.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "base/digest.h"
+#include "base/options.h"
+#include "base/status.h"
+#include "report/notice.h"
+#include "sass/twin_archive.h"
+
+namespace cushadow::launch {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path CacheFolder() {
+  const std::string& wish = ProcessOptions().cache;
+  if (wish != "auto") return wish == "off" ? "" : wish;
+  const char* cache = getenv("XDG_CACHE_HOME");
+  const char* home = getenv("HOME");
+  if (cache != nullptr && *cache == '/') return fs::path(cache) / "cushadow";
+  return home != nullptr && *home == '/' ? fs::path(home) / ".cache/cushadow" : "";
+}
+
+}  // namespace
+
+DiskCache& TheCache() {
+  static DiskCache* const cache = [] {
+    fs::path folder = CacheFolder();
+    if (!folder.empty()) folder /= absl::StrCat("twins-", geteuid());
+    auto* opened = new DiskCache(folder, uint64_t{ProcessOptions().cache_size} << 20);
+    if (opened->shared_with_others()) {
+      report::Notice(absl::StrCat("the cache ", opened->folder().string(),
+                                  " is not used, since other users can write to it"));
+    }
+    return opened;
+  }();
+  return *cache;
+}
+
+absl::StatusOr<sass::TwinImage> RewriteOrRecall(const sass::Cubin& cubin, const std::string& name,
+                                                const sass::Linkage& linkage,
+                                                const sass::Variant& variant) {
+  DiskCache& cache = TheCache();
+  const std::string key =
+      absl::StrCat(BuildId(), cubin.digest(), sass::DescribeRequest(name, linkage, variant));
+  std::optional<sass::TwinImage> twin = sass::UnpackTwin(cache.Find(key).value_or(""));
+  if (!twin) {
+    CUSHADOW_ASSIGN_OR_RETURN(twin, sass::Rewrite(cubin, name, linkage, variant));
+    if (cache.usable()) cache.Store(key, sass::Pack(*twin));
+  }
+  twin->FillIn(linkage.addresses);
+  return *std::move(twin);
+}
+
+}  // namespace cushadow::launch
