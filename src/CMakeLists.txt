@@ -29,9 +29,9 @@ target_link_options(cushadow_preload PRIVATE ${self_contained} LINKER:--version-
 set_target_properties(cushadow_preload PROPERTIES OUTPUT_NAME cushadow LINK_DEPENDS ${exports}
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-set(python_hooks ${CMAKE_CURRENT_SOURCE_DIR}/frameworks/python_hooks.py)
-set_source_files_properties(frameworks/python_imports.cc PROPERTIES OBJECT_DEPENDS ${python_hooks}
-                            COMPILE_DEFINITIONS CUSHADOW_PYTHON_HOOKS="${python_hooks}")
+file(GLOB python_hooks CONFIGURE_DEPENDS frameworks/*.py)
+set_source_files_properties(frameworks/python_imports.cc PROPERTIES OBJECT_DEPENDS "${python_hooks}"
+                            COMPILE_DEFINITIONS CUSHADOW_PYTHON_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/frameworks")
 
 add_library(cushadow_virtual SHARED virtual/exports.cc)
 target_link_options(cushadow_virtual PRIVATE -nostdlib)

@@ -58,6 +58,10 @@ target_link_libraries(fake_cupti PRIVATE fake_driver)
 set_target_properties(fake_cupti PROPERTIES OUTPUT_NAME cupti SOVERSION 13 CXX_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
 
+add_library(fake_nvml SHARED fake_nvml/nvml.cc)
+set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 CXX_VISIBILITY_PRESET default
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
+
 # Under each name that some release of PyTorch links.
 add_library(fake_runtime_objects OBJECT fake_runtime/runtime.cc)
 set_target_properties(fake_runtime_objects PROPERTIES CXX_VISIBILITY_PRESET default)
@@ -87,5 +91,5 @@ add_executable(unit_tests ${unit_sources})
 target_compile_definitions(unit_tests PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(unit_tests PRIVATE cushadow_launch GTest::gmock GTest::gtest_main)
 
-add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_driver old_fake_driver linked_client cubin_tool
+add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_nvml fake_driver old_fake_driver linked_client cubin_tool
                   unit_tests arena ${fake_runtimes})

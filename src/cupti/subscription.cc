@@ -65,11 +65,15 @@ bool AnotherToolIsInjected() {
 }
 
 // An older CUPTI refuses the calls that it does not know, which its driver lacks too.
-void EnableCallbacks(const Subscription& subscription) {
+void EnableCallbacks(const Subscription& subscription, bool needed) {
   const auto enable = [&](CUpti_CallbackDomain domain, CUpti_CallbackId id) {
     subscription.library.enable(1, subscription.handle, domain, id);
   };
-  for (const CUpti_CallbackId id : LaunchCalls()) enable(CUPTI_CB_DOMAIN_DRIVER_API, id);
+  // Watch mode leaves most launches unchecked anyway, and cannot spare the time to count them.
+  const bool counts = needed || !ProcessOptions().watching();
+  for (const CUpti_CallbackId id : LaunchCalls().first(counts ? LaunchCalls().size() : 0))
+    enable(CUPTI_CB_DOMAIN_DRIVER_API, id);
+  launch::TheMonitor().coverage().SetCuptiCounting(counts);
   for (const Observer& each : subscription.observers) enable(CUPTI_CB_DOMAIN_DRIVER_API, each.call);
   enable(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED);
 }
@@ -93,8 +97,7 @@ absl::Status Subscribe(std::span<const Observer> observers, bool needed) {
     subscription.handle = nullptr;
     return absl::UnavailableError(absl::StrCat("it refused a subscriber with error ", result));
   }
-  EnableCallbacks(subscription);
-  launch::TheMonitor().coverage().SetCuptiCounting(true);
+  EnableCallbacks(subscription, needed);
   launch::SetCubinsAnnounced(true);
   return absl::OkStatus();
 }

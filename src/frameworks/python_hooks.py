@@ -9,7 +9,10 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
+
+if TYPE_CHECKING:  # The library runs that file first, with the same globals.
+    from autotuners import DIVERSIONS
 
 Allocator = Callable[[int], Any]
 
@@ -35,7 +38,8 @@ class Library:
 class AfterImport:
     """A finder that calls `action` with one module as soon as that has run."""
 
-    def __init__(self, name: str, action: Callable[[Any], object], library: Library) -> None:
+    def __init__(self, name: str, action: Callable[[Any], object], library: Library | None) -> None:
+        """Without a `library` to tell, an unknown layout goes unmentioned."""
         self.name, self.action, self.library = name, action, library
         sys.meta_path.insert(0, self)
 
@@ -46,6 +50,8 @@ class AfterImport:
             return None
         sys.meta_path.remove(self)
         spec: Any = importlib.util.find_spec(name)
+        if spec is None:
+            return None
         run = spec.loader.exec_module
 
         def run_and_act(module: Any) -> None:
@@ -55,7 +61,8 @@ class AfterImport:
                 self.action(module)
             except (AttributeError, TypeError):
                 problem = f"{name} has an unknown layout, so its hook is off"
-                self.library.fall_back(problem.encode())
+                if self.library:
+                    self.library.fall_back(problem.encode())
 
         spec.loader.exec_module = run_and_act
         found: ModuleSpec = spec
@@ -162,18 +169,25 @@ def show_virtual_devices(cuda: Any, count: int) -> None:
     cuda._device_count_nvml = lambda: count if real() > 0 else -1
 
 
-def prepare(package: str, library: Library) -> None:
-    if package == "cupy":
-        AfterImport("cupy.cuda", lambda cuda: CupyHooks(cuda, library), library)
-    elif package == "torch":
-        count = library.virtual_devices
-        AfterImport("torch.cuda", lambda cuda: show_virtual_devices(cuda, count), library)
-    elif package == "numba":
-        os.environ.setdefault("NUMBA_CUDA_MAX_PENDING_DEALLOCS_COUNT", "0")
-    elif os.environ.setdefault("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async").lower() == "cuda_async":
+def choose_jax_allocator(library: Library) -> None:
+    if os.environ.setdefault("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async").lower() == "cuda_async":
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     else:
         library.fall_back(
             b"XLA_PYTHON_CLIENT_ALLOCATOR is not cuda_async, "
             b"so JAX's arrays have only the bounds of the driver's blocks"
         )
+
+
+def prepare(package: str, library: Library) -> None:
+    for module, divert in DIVERSIONS.get(package, {}).items():
+        AfterImport(module, divert, None)
+    count = library.virtual_devices
+    if package == "cupy":
+        AfterImport("cupy.cuda", lambda cuda: CupyHooks(cuda, library), library)
+    elif package == "torch" and count > 1:
+        AfterImport("torch.cuda", lambda cuda: show_virtual_devices(cuda, count), library)
+    elif package == "numba":
+        os.environ.setdefault("NUMBA_CUDA_MAX_PENDING_DEALLOCS_COUNT", "0")
+    elif package == "jax":
+        choose_jax_allocator(library)

@@ -17,9 +17,12 @@
 #include "launch/reuse.h"
 #include "shadow/quarantine.h"
 
-extern "C" const char cushadow_python_hooks[];  // NOLINT(*-avoid-c-arrays)
-asm(".pushsection .rodata\ncushadow_python_hooks:\n.incbin \"" CUSHADOW_PYTHON_HOOKS
-    "\"\n.byte 0\n.popsection");
+#define CUSHADOW_EMBED(name)                                                            \
+  extern "C" const char cushadow_##name[]; /* NOLINT(*-avoid-c-arrays) */               \
+  asm(".pushsection .rodata\ncushadow_" #name ":\n.incbin \"" CUSHADOW_PYTHON_FOLDER "/" #name \
+      ".py\"\n.byte 0\n.popsection")
+CUSHADOW_EMBED(autotuners);
+CUSHADOW_EMBED(python_hooks);
 
 namespace cushadow::frameworks {
 namespace {
@@ -79,27 +82,30 @@ void FallBack(const char* reason) {
   launch::Guarded([&] { launch::NoteFallback(reason); });
 }
 
-void Prepare(std::string_view package) {
+bool Execute(const char* source, Object globals) {
   constexpr int kFileInput = 257;
+  Object code = Python<"Py_CompileString">(source, "<frozen cushadow>", kFileInput);
+  Object result = code != nullptr ? Python<"PyEval_EvalCode">(code, globals, globals) : nullptr;
+  for (Object each : {result, code}) Drop(each);
+  return result != nullptr;
+}
+
+void Prepare(std::string_view package) {
   const std::string source =
       absl::StrFormat("%s\nprepare('%s', Library(%p, %p, %p, %p, %d, %d))\n", cushadow_python_hooks,
                       package, reinterpret_cast<void*>(&Issue), reinterpret_cast<void*>(&Retire),
                       reinterpret_cast<void*>(&GiveWay), reinterpret_cast<void*>(&FallBack),
                       ProcessOptions().redzone, ProcessOptions().virtual_devices);
   Object globals = Python<"PyDict_New">();
-  Object code = Python<"Py_CompileString">(source.c_str(), "<frozen cushadow>", kFileInput);
-  Object result = nullptr;
-  if (globals != nullptr && code != nullptr &&
-      Python<"PyDict_SetItemString", int>(globals, "__builtins__",
-                                          Python<"PyEval_GetBuiltins">()) == 0)
-    result = Python<"PyEval_EvalCode">(code, globals, globals);
-  if (result == nullptr) {
+  if (globals == nullptr ||
+      Python<"PyDict_SetItemString", int>(globals, "__builtins__", Python<"PyEval_GetBuiltins">()) != 0 ||
+      !Execute(cushadow_autotuners, globals) || !Execute(source.c_str(), globals)) {
     Python<"PyErr_Clear", void>();
     launch::NoteFallback(absl::StrCat(
         package,
         " could not be hooked, so its arrays have only the bounds of the driver's blocks"));
   }
-  for (Object each : {result, code, globals}) Drop(each);
+  Drop(globals);
 }
 
 void BeforeModuleRuns(std::string_view path) {
@@ -122,10 +128,9 @@ void BeforeModuleRuns(std::string_view path) {
     Python<"PyErr_Clear", void>();
     return same;
   };
-  for (const char* package : {"cupy", "jax", "numba"}) {
+  for (const char* package : {"cupy", "jax", "numba", "torch", "triton"}) {
     if (begins(package)) Prepare(package);
   }
-  if (launch::HasVirtualDevices() && begins("torch")) Prepare("torch");
 }
 
 int Audit(const char* event, Object arguments, void* unused);

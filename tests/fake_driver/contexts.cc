@@ -1,6 +1,7 @@
 // Initialisation, each device's one context, and cuGetProcAddress.
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -22,6 +23,11 @@ struct ContextStack {
 };
 thread_local ContextStack stack;
 
+bool IsNamedBy(const char* variable, const QueuedLaunch& launch) {
+  const char* name = getenv(variable);
+  return name != nullptr && launch.function->name == name;
+}
+
 }  // namespace
 
 int CurrentDevice() {
@@ -37,7 +43,19 @@ CUresult Locked::Synchronize() const {
   for (; !state_.queue.empty(); state_.queue.pop_front()) {
     try {
       state_.queue.front().grid.code = state_.code;
-      if (state_.fault == CUDA_SUCCESS) Execute(state_.queue.front().grid, state_.memory);
+      if (state_.fault != CUDA_SUCCESS) continue;
+      const QueuedLaunch& launch = state_.queue.front();
+      if (launch.write) {
+        launch.write();
+        continue;
+      }
+      Execute(launch.grid, state_.memory);
+      if (IsNamedBy("FAKE_BREAKS_IN", launch)) state_.fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+      if (IsNamedBy("FAKE_HANGS_IN", launch)) {
+        while (true) pause();
+      }
+    } catch (const Stop& stop) {
+      state_.fault = stop.error;
     } catch (const std::exception& error) {
       std::cerr << "fake driver: " << state_.queue.front().function->name << ": " << error.what()
                 << "\n";
@@ -147,6 +165,11 @@ CUresult cuCtxGetDevice(CUdevice* device) {
 }
 
 CUresult cuCtxSynchronize() { return Locked().Synchronize(); }
+
+CUresult cuDeviceGetPCIBusId(char* id, int bytes, CUdevice device) {
+  snprintf(id, bytes, "0000:%02d:00.0", device);
+  return CUDA_SUCCESS;
+}
 
 CUresult cuDeviceGetName(char* name, int bytes, CUdevice /*device*/) {
   snprintf(name, bytes, "Fake GPU");

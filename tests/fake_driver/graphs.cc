@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <cstring>
 #include <list>
 
 #include "state.h"
@@ -122,6 +123,20 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to,
+                         CUgraphEdgeData* /*kinds*/, size_t* count) {
+  *count = 0;
+  CUgraphNode previous = nullptr;
+  for (CUgraphNode_st& node : graph->nodes) {
+    if (previous != nullptr && from != nullptr) {
+      from[*count] = previous;
+      to[*count] = &node;
+    }
+    *count += std::exchange(previous, &node) != nullptr ? 1 : 0;
+  }
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
   *type = node->child ? CU_GRAPH_NODE_TYPE_GRAPH : node->type;
   return CUDA_SUCCESS;
@@ -199,7 +214,12 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream /*stream*/) {
 
 CUresult cuStreamBatchMemOp(CUstream /*stream*/, unsigned count, CUstreamBatchMemOpParams* writes,
                             unsigned /*flags*/) {
-  for (unsigned i = 0; i < count; ++i)
-    cuMemcpyHtoD(writes[i].writeValue.address, &writes[i].writeValue.value64, sizeof(uint64_t));
+  for (unsigned i = 0; i < count; ++i) {
+    const auto write = [each = writes[i].writeValue] {
+      std::memcpy(Locked()->memory.Translate(each.address, sizeof each.value64), &each.value64,
+                  sizeof each.value64);
+    };
+    Locked()->queue.push_back({.write = write});
+  }
   return CUDA_SUCCESS;
 }

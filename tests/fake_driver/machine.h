@@ -3,6 +3,8 @@
 // about how hardware behaves; only tests on a GPU do.
 #pragma once
 
+#include <cuda.h>
+
 #include <array>
 #include <cstdint>
 #include <map>
@@ -22,6 +24,11 @@ struct Fault : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// What stops a real GPU with another error than that of a bad address.
+struct Stop {
+  CUresult error;
+};
+
 // One launch, in one dimension.
 struct Grid {
   std::string_view code;  // Of all modules, from kCodeWindow on.
@@ -39,6 +46,7 @@ void Execute(Grid grid, const Memory& memory);
 inline constexpr int kLanes = 32;
 inline constexpr uint32_t kStackTop = 0xfffdc0;
 inline constexpr uint64_t kCodeWindow = uint64_t{0x7e00} << 32;
+inline constexpr uint64_t kAssertFail = kCodeWindow - 16;
 inline constexpr uint64_t kSharedWindow = uint64_t{0xa000} << 32;
 inline constexpr uint64_t kLocalWindow = uint64_t{0xa001} << 32;
 inline constexpr uint64_t kParameterWindow = uint64_t{0xa002} << 32;

@@ -17,6 +17,8 @@ using cushadow::sass::Cubin;
 // Zero for what is the driver's own.
 uint64_t AddressOf(const CUmod_st& module, const Cubin::Relocation& relocation) {
   const Elf64_Sym& symbol = module.cubin->symbols()[relocation.symbol].entry;
+  if (module.cubin->symbols()[relocation.symbol].name == "__assertfail")
+    return cushadow::fake::kAssertFail;
   const uint64_t offset = symbol.st_value + relocation.addend;
   if (module.code_offsets.contains(symbol.st_shndx))
     return cushadow::fake::kCodeWindow + module.code_offsets.at(symbol.st_shndx) + offset;

@@ -5,6 +5,7 @@
 #include <cuda.h>
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -33,6 +34,7 @@ namespace cushadow::fake {
 struct QueuedLaunch {
   CUfunction function;
   Grid grid;
+  std::function<void()> write;  // Set if it is no kernel, but a write in stream order.
 };
 
 inline constexpr uint32_t kParameterBase = 0x210;

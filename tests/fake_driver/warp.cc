@@ -190,6 +190,7 @@ class Warp {
       Each(enabled, [&](Thread& thread) {
         const uint64_t address =
             Lane(around_, thread, instruction).Pair(instruction.Int(field::kSourceA));
+        if (address == kAssertFail) throw Stop{CUDA_ERROR_ASSERT};
         if (address - kCodeWindow >= around_.grid.code.size())
           throw Fault("a jump leads to no code");
         thread.next = (address - kCodeWindow) / kInstructionBytes;
@@ -204,6 +205,8 @@ class Warp {
         const uint64_t offset = base == Id(kRZ) ? 0 : Lane(around_, thread, instruction).Pair(base);
         thread.next = TargetOf(instruction, at) + offset / kInstructionBytes;
       });
+    } else if (name == "BPT") {
+      if (enabled != 0) throw Stop{CUDA_ERROR_LAUNCH_FAILED};
     } else if (name == "BSSY") {
       joins_[barrier] = enabled;
       arrived_[barrier] = 0;
@@ -218,7 +221,7 @@ class Warp {
       });
     } else {
       constexpr std::array kIgnored = {"NOP",    "YIELD",    "DEPBAR", "LDGDEPBAR",    "MEMBAR",
-                                       "ERRBAR", "WARPSYNC", "FENCE",  "UTMACMDFLUSH", "CCTL"};
+                                       "ERRBAR", "WARPSYNC", "FENCE",  "UTMACMDFLUSH", "CCTL", "LEPC"};
       return std::ranges::find(kIgnored, name) != kIgnored.end();
     }
     return true;

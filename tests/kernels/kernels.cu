@@ -258,6 +258,12 @@ KERNEL tile_store(const __grid_constant__ TensorMap map, const TensorMap* other,
 }
 #endif
 
+KERNEL insist(const int* values) { assert(values[Index()] >= 0); }
+
+KERNEL trap_if(int wrong) {
+  if (wrong != 0) __trap();
+}
+
 // The fake driver cannot run the rest.
 
 KERNEL talkative(int* out, int count) {

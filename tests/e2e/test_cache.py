@@ -1,0 +1,85 @@
+"""The cache of twins on disk."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from conftest import PROGRAMS, PYTHON, Runner
+
+BUG = (PYTHON, PROGRAMS / "scenarios.py", "one_past_the_end", "bug")
+
+
+def entries(folder):
+    return {path: path.stat().st_ino for path in folder.glob("twins-*/*")}
+
+
+def report(runner, cache, *options):
+    result = runner.checked(*BUG, options=[f"--cache={cache}", *options])
+    assert result.finding["kind"] == "out-of-bounds"
+    return result.finding["access"] | {"address": 0, "warns": "WARNING" in result.stderr}
+
+
+def test_a_second_run_recalls_and_reports_the_same(run):
+    cache = run.folder / "cache"
+    first, stored = report(run, cache), entries(cache)
+    assert (report(run, cache), entries(cache)) == (first, stored)
+    assert len(stored) == 2 and not first["warns"]  # The twin, and the self-test's passing.
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda own, _: b"",
+        lambda own, _: own[:-1],
+        lambda own, _: own[:-9] + bytes([own[-9] ^ 1]) + own[-8:],
+        lambda _, other: other,
+    ],
+)
+def test_damaged_entries_are_replaced(fake, damage):
+    cache = fake.folder / "cache"
+    first = report(fake, cache)
+    contents = {path: path.read_bytes() for path in entries(cache)}
+    for path, other in zip(contents, reversed(contents)):
+        path.write_bytes(damage(contents[path], contents[other]))
+    before = entries(cache)
+    assert report(fake, cache) == first
+    assert all(inode != before[path] for path, inode in entries(cache).items())
+
+
+def test_a_folder_that_others_can_write_to_is_not_used(fake):
+    own = fake.folder / f"cache/twins-{os.geteuid()}"
+    own.mkdir(parents=True)
+    own.chmod(0o777)
+    assert report(fake, own.parent)["warns"] and not entries(own.parent)
+
+
+@pytest.mark.parametrize("cache", ["off", "/proc/none", "log.jsonl"])
+def test_no_place_for_it_does_no_harm(fake, cache):
+    assert not report(fake, cache)["warns"]
+    assert [path.name for path in fake.folder.iterdir()] == ["log.jsonl"]
+
+
+def test_many_ranks_at_once(tmp_path):
+    def rank(number):
+        (folder := tmp_path / str(number)).mkdir()
+        return report(Runner(folder, False), tmp_path / "cache")
+
+    with ThreadPoolExecutor(8) as pool:
+        reports = list(pool.map(rank, range(8)))
+    assert reports == reports[:1] * 8 and len(entries(tmp_path / "cache")) == 2
+
+
+def test_it_stays_within_its_size_and_spares_other_files(fake):
+    cache = fake.folder / "cache"
+    report(fake, cache)
+    (own,) = cache.iterdir()
+    shutil.rmtree(own)
+    own.mkdir(0o700)
+    for age in range(4):
+        (old := own / f"{age:032}.entry").write_bytes(bytes(400_000))
+        os.utime(old, (0, 1000 - age))
+    (own / "notes").write_text("mine")
+    report(fake, cache, "--cache-size=1")
+    names = {path.name for path in own.iterdir()}
+    assert len(names) == 5 and {"notes", f"{0:032}.entry", f"{1:032}.entry"} < names
