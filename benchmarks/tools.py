@@ -27,6 +27,7 @@ class Tool:
 
     def __init__(self, name: str, build: Path, folder: Path, profile: bool = False) -> None:
         self.name, self.build, self.log = name, build, folder / f"{name}.jsonl"
+        self.profiles = profile
         self.cache = folder / ("cold" if name == "cold" else "warm")
         # Otherwise an import may start CUDA, which a child could then not use.
         variables = {**os.environ, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
@@ -82,6 +83,8 @@ class Tool:
             shutil.rmtree(self.cache, ignore_errors=True)
         brief = self.name in ("cold", "compute-sanitizer")
         steps = FEWEST_STEPS if brief else STEPS.get(workload, DEFAULT_STEPS)
+        if self.profiles:
+            steps //= 4
         said = self.stderr.stat().st_size
         (figures,) = self.send([self.command(workload, steps)])
         if not figures:

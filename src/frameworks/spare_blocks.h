@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/foresight.h"
 #include "base/spin_lock.h"
 #include "shadow/allocation_map.h"
 
@@ -36,6 +37,8 @@ class SpareBlocks {
     const std::lock_guard lock(mutex_);
     const auto known = kinds_.find(kind);
     if (known == kinds_.end() || known->second.empty()) return nullptr;
+    Foresight::Note(*known);
+    Foresight::Note(known->second.back());
     void* const block = known->second.back();
     known->second.pop_back();
     bytes_ -= std::get<0>(kind);

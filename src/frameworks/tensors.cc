@@ -17,6 +17,7 @@ report::StackId Here(report::NativeDepth depth) {
 
 shadow::Record NewTensor(const void* data, uint64_t bytes, uint64_t block_bytes,
                          std::optional<CUstream> stream) {
+  shadow::Allocations().PrefetchTensor(reinterpret_cast<uint64_t>(data));
   shadow::Record tensor{{.begin = reinterpret_cast<uint64_t>(data),
                          .bytes = bytes,
                          .allocated_at = Here(report::NativeDepth::kShallow)},
@@ -27,6 +28,7 @@ shadow::Record NewTensor(const void* data, uint64_t bytes, uint64_t block_bytes,
 }
 
 std::optional<FreedTensor> FreeTensor(const void* data) {
+  shadow::Allocations().PrefetchTensor(reinterpret_cast<uint64_t>(data));
   const std::optional<shadow::Record> gone = shadow::Allocations().RemoveTensor(
       reinterpret_cast<uint64_t>(data), Here(report::NativeDepth::kBrief));
   if (!gone) return std::nullopt;

@@ -6,6 +6,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/foresight.h"
 #include "base/options.h"
 #include "frameworks/spare_blocks.h"
 #include "frameworks/tensors.h"
@@ -112,6 +113,7 @@ DataPtr* AllocateTensor(DataPtr* result, void* allocator, size_t bytes) {
     AddTensor(block, bytes, stream);
     if (QuarantineApplies()) DivertFree(block.pointer);
   });
+  Foresight::EndHook(bytes);
   *result = block.pointer;
   return result;
 }

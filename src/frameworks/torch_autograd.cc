@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/foresight.h"
 #include "base/per_process.h"
 #include "frameworks/torch_symbols.h"
 #include "launch/guarded.h"
@@ -59,8 +60,9 @@ void NoteNode(uint64_t number) {
     return TorchSymbol<uint64_t (*)()>(kLibrary, "_ZN2at14RecordFunction15currentThreadIdEv");
   }();
   if (thread_id == nullptr) return;
-  PerProcess<NodeStacks>().Put(thread_id(), number,
-                               report::CaptureStack(report::NativeDepth::kNone));
+  const report::StackId here = report::CaptureStack(report::NativeDepth::kNone);
+  PerProcess<NodeStacks>().Put(thread_id(), number, here);
+  Foresight::EndHook(static_cast<uint64_t>(here));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/foresight.h"
 #include "base/options.h"
 #include "base/per_process.h"
 #include "frameworks/spare_blocks.h"
@@ -91,6 +92,7 @@ void FreeLate(void* data) {
   bool held = false;
   launch::Guarded([&] {
     const std::optional<FreedTensor> freed = Retire(data);
+    Foresight::EndHook(freed ? ~freed->record.bytes : 0);
     if (!freed || !freed->may_hold) return;
     const shadow::Record& tensor = freed->record;
     const uint64_t bytes = tensor.bytes + tensor.padding;

@@ -34,7 +34,6 @@ class GuardCheck {
 
 absl::StatusOr<sass::Variant> Binding::Fill(const LaunchRequest& request, Find find) {
   const sass::TwinLayout& layout = twin_->layout();
-  CUSHADOW_RETURN_IF_ERROR(parameters_.emplace(layout).Take(request.arguments, request.extra));
   shadow::AllocationMap::View map(shadow::Allocations());
   epoch_ = map.epoch();
   const abi::Denials denials = shadow::DenialsFor(request.device);
@@ -71,21 +70,30 @@ absl::StatusOr<sass::Variant> Binding::Fill(const LaunchRequest& request, Find f
   return filled.fastest;
 }
 
-absl::Status Binding::Begin(Kernel& kernel, const std::shared_ptr<Context>& context) {
-  CUSHADOW_ASSIGN_OR_RETURN(twin_, kernel.TwinIn(context, std::nullopt));
-  twin_->Prefetch();
+absl::Status Binding::Use(std::shared_ptr<Twin> twin, const LaunchRequest& request) {
+  twin_ = std::move(twin);
+  if (twin_->function() == nullptr) return absl::OkStatus();
+  return parameters_.emplace(twin_->layout()).Take(request.arguments, request.extra);
+}
+
+absl::Status Binding::Begin(Kernel& kernel, const std::shared_ptr<Context>& context,
+                            const LaunchRequest& request) {
+  CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<Twin> twin, kernel.TwinIn(context, std::nullopt));
+  if (twin->stray_call() != 0) twin = kernel.Extend(context, twin);
+  twin->NoteTables(true);
+  CUSHADOW_RETURN_IF_ERROR(Use(std::move(twin), request));
+  if (parameters_) Roots::Prefetch(twin_->layout(), parameters_->original());
   return absl::OkStatus();
 }
 
 absl::Status Binding::Bind(Kernel& kernel, const std::shared_ptr<Context>& context,
                            const LaunchRequest& request, Find find) {
-  if (!twin_) CUSHADOW_RETURN_IF_ERROR(Begin(kernel, context));
+  if (!twin_) CUSHADOW_RETURN_IF_ERROR(Begin(kernel, context, request));
   if (twin_->function() == nullptr) return absl::OkStatus();
-  if (twin_->stray_call() != 0) twin_ = kernel.Extend(context, twin_);
   CUSHADOW_RETURN_IF_ERROR(context->Prepare());
   CUSHADOW_ASSIGN_OR_RETURN(const sass::Variant fastest, Fill(request, find));
   if (fastest == twin_->layout().variant) return absl::OkStatus();
-  twin_ = kernel.TwinIn(context, fastest).value_or(twin_);
+  CUSHADOW_RETURN_IF_ERROR(Use(kernel.TwinIn(context, fastest).value_or(twin_), request));
   return Fill(request, find).status();
 }
 

@@ -21,8 +21,8 @@ class Binding {
   using Find =
       absl::FunctionRef<std::optional<shadow::Range>(const shadow::AllocationMap::View&, uint64_t)>;
 
-  // May come first. It has the twin's tables fetched into the cache while the caller goes on.
-  absl::Status Begin(Kernel& kernel, const std::shared_ptr<Context>& context);
+  // May come first. It has the map's entries fetched into the cache while the caller goes on.
+  absl::Status Begin(Kernel& kernel, const std::shared_ptr<Context>& context, const LaunchRequest& request);
 
   // Picks the twin that is fastest for these bounds, building it if need be.
   absl::Status Bind(Kernel& kernel, const std::shared_ptr<Context>& context,
@@ -42,6 +42,7 @@ class Binding {
   void** Arguments(Context& context, uint64_t launch, StampSlot stamp, uint64_t replay);
 
  private:
+  absl::Status Use(std::shared_ptr<Twin> twin, const LaunchRequest& request);
   absl::StatusOr<sass::Variant> Fill(const LaunchRequest& request, Find find);
 
   std::shared_ptr<Twin> twin_;

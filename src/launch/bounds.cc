@@ -23,7 +23,7 @@ class Filler {
       : request_(request),
         layout_(request.layout),
         parameters_(parameters),
-        roots_(layout_, request.variable_roots, parameters, request.map, request.find) {}
+        roots_(layout_, request.variable_roots, parameters, request.find) {}
 
   Filled Fill(abi::LaunchHeader& header) {
     header.shared = {0, request_.shared_limit};
@@ -95,7 +95,7 @@ class Filler {
   }
 
   std::optional<Range> Find(uint64_t value) const {
-    return CouldBePointer(value) ? request_.find(value) : std::nullopt;
+    return request_.map.MayHold(value) ? request_.find(value) : std::nullopt;
   }
 
   ClassRanges Resolve(const sass::TwinLayout::Class& each) {

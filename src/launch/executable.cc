@@ -324,7 +324,6 @@ absl::Status Executable::Announce(CUstream stream, shadow::StreamOrder::Mark mar
     writes[i].writeValue.address = stamps ? context_->AddressOf(Stamps::OfLaunch(*last_replay_))
                                           : replay_ + i * sizeof(uint64_t);
     writes[i].writeValue.value64 = stamps ? 1 : words[i];
-    writes[i].writeValue.flags = i == 0 ? 0 : CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER;
   }
   return DriverStatus(CUSHADOW_DRIVER(cuStreamBatchMemOp)(stream, writes.size(), writes.data(), 0),
                       "announce its replay");

@@ -46,7 +46,7 @@ class Glancer {
 
  private:
   std::optional<Range> Find(uint64_t value) const {
-    return CouldBePointer(value) ? map_.Find(value) : std::nullopt;
+    return map_.MayHold(value) ? map_.Find(value) : std::nullopt;
   }
 
   void Note(uint64_t value, const std::optional<Range>& range) {
@@ -60,7 +60,7 @@ class Glancer {
   }
 
   void LookAtRoots() {
-    const Roots roots(layout_, twin_.variable_roots(), parameters_, map_,
+    const Roots roots(layout_, twin_.variable_roots(), parameters_,
                       [&](uint64_t pointer) { return map_.Find(pointer); });
     for (sass::RootId id = 0; id < layout_.roots.size(); ++id) Note(roots.Value(id), roots.RangeOf(id));
     for (const sass::TwinLayout::Class& each : layout_.classes) {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/options.h"
+#include "base/foresight.h"
 #include "base/per_process.h"
 #include "base/status.h"
 #include "launch/driver.h"
@@ -18,6 +19,13 @@ namespace cushadow::launch {
 namespace {
 
 constexpr int kMaxVariants = 6;
+
+// Its count of references lies just before it.
+template <class T>
+void NoteShared(const std::shared_ptr<T>& object) {
+  constexpr size_t kCounts = 16;
+  Foresight::Note(reinterpret_cast<const char*>(object.get()) - kCounts, kCounts + sizeof(T));
+}
 
 }  // namespace
 
@@ -35,7 +43,9 @@ std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Kernel::Known(
   for (auto built = twins_.begin(); built != twins_.end(); ++built) {
     if (built->context.get() != &context || built->variant.bare != bare) continue;
     if (variant && built->variant != *variant && ++others < kMaxVariants) continue;
-    if (bare || !built->twin.ok()) return built->twin;
+    Foresight::Note(twins_.data(), twins_.size() * sizeof(Built));
+    if (built->twin.ok()) NoteShared(*built->twin);
+    if (bare || !built->twin.ok() || built == twins_.begin()) return built->twin;
     std::rotate(twins_.begin(), built, built + 1);
     return twins_.front().twin;
   }
@@ -210,7 +220,10 @@ void Kernels::AddKernelAlias(void* handle, void* kernel) {
 std::shared_ptr<Kernel> Kernels::Find(void* handle) {
   const std::lock_guard lock(mutex_);
   const auto known = kernels_.find(handle);
-  return known == kernels_.end() ? nullptr : known->second.kernel;
+  if (known == kernels_.end()) return nullptr;
+  Foresight::Note(*known);
+  NoteShared(known->second.kernel);
+  return known->second.kernel;
 }
 
 // A graph shows a library's kernel as a function of a module that the program never asked for.

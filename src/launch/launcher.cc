@@ -1,5 +1,6 @@
 #include "launch/launcher.h"
 
+#include "base/foresight.h"
 #include "base/options.h"
 #include "base/status.h"
 #include "launch/binding.h"
@@ -7,6 +8,7 @@
 #include "launch/driver.h"
 #include "launch/guarded.h"
 #include "launch/pins.h"
+#include "launch/roots.h"
 #include "launch/sampler.h"
 #include "launch/selection.h"
 #include "launch/streams.h"
@@ -130,7 +132,7 @@ class EagerLaunch {
         return absl::CancelledError("it had noticed its smaller bounds");
     }
     Binding binding;
-    CUSHADOW_RETURN_IF_ERROR(binding.Begin(*kernel_, context_));
+    CUSHADOW_RETURN_IF_ERROR(binding.Begin(*kernel_, context_, request_));
     const report::StackId launched_at = report::CaptureStack(report::NativeDepth::kDeep);
     CUSHADOW_RETURN_IF_ERROR(
         binding.Bind(*kernel_, context_, request_,
@@ -146,10 +148,11 @@ class EagerLaunch {
   absl::StatusOr<bool> Watch() {
     CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<Twin> twin, kernel_->TwinIn(context_, std::nullopt));
     if (!twin->layout().has_checks() || twin->stray_call() != 0) return Check();
-    twin->Prefetch();
-    const report::StackId launched_at = report::CaptureOuterStack(report::NativeDepth::kDeep);
+    twin->NoteTables(false);
     Parameters parameters(twin->layout(), true);
     CUSHADOW_RETURN_IF_ERROR(parameters.Take(request_.arguments, request_.extra));
+    Roots::Prefetch(twin->layout(), parameters.original());
+    const report::StackId launched_at = report::CaptureOuterStack(report::NativeDepth::kDeep);
     const Glance glance = GlanceAt(*twin, request_, parameters.original());
     choice_ = TheSampler().Choose(glance);
     if (choice_.check) return Check();
@@ -210,7 +213,9 @@ CUresult Launch(const LaunchRequest& request, Submit submit) {
   }
   EagerLaunch launch(request, submit);
   try {
-    if (launch.TryTwin()) return CUDA_SUCCESS;
+    const bool launched = launch.TryTwin();
+    Foresight::EndHook(reinterpret_cast<uint64_t>(request.function));
+    if (launched) return CUDA_SUCCESS;
   } catch (const std::exception& error) {
     launch.GiveUp(absl::InternalError(error.what()));
   }

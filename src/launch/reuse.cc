@@ -57,6 +57,7 @@ Survey SurveyOperands(std::span<const Operand> operands, CUstream stream, int de
   const shadow::Home here = HomeOf(stream);
   shadow::AllocationMap::View map(shadow::Allocations());
   for (const auto& [pointer, begin] : operands) {
+    if (map.IsKnownAtHome(begin, here, device)) continue;
     shadow::Record* const record = map.Owner(begin);
     if (record == nullptr) continue;
     if (!record->tensor && SeemsDivided(*record, pointer)) survey.divided = *record;

@@ -47,17 +47,22 @@ class Roots {
  public:
   template <class Find>
   Roots(const sass::TwinLayout& layout, std::span<const uint64_t> variables,
-        std::span<const std::byte> parameters, const shadow::AllocationMap::View& map, Find find) {
+        std::span<const std::byte> parameters, Find find) {
     for (const sass::Root& root : layout.roots) {
-      const uint64_t value = root.kind == sass::Root::Kind::kParameter
-                                 ? WordAt(parameters, root.place)
-                                 : variables[roots_.size()];
-      roots_.push_back({value, std::nullopt, root.kind == sass::Root::Kind::kDriver});
-      if (CouldBePointer(value)) map.Prefetch(value);
+      const uint64_t value = ValueOf(root, roots_.size(), variables, parameters);
+      roots_.push_back({value, CouldBePointer(value) ? find(value) : std::nullopt,
+                        root.kind == sass::Root::Kind::kDriver});
     }
-    for (Found& root : roots_) {
-      if (CouldBePointer(root.value)) root.range = find(root.value);
+  }
+
+  // For roots that are about to be looked up.
+  static void Prefetch(const sass::TwinLayout& layout, std::span<const std::byte> parameters) {
+    const shadow::AllocationMap& map = shadow::Allocations();
+    for (const sass::Root& root : layout.roots) {
+      if (root.kind == sass::Root::Kind::kParameter) map.Prefetch(WordAt(parameters, root.place));
     }
+    for (size_t at = 0; layout.mirror_offset && at + 8 <= parameters.size(); at += 8)
+      map.Prefetch(WordAt(parameters, at));
   }
 
   uint64_t Value(sass::RootId root) const { return roots_[root].value; }
@@ -85,6 +90,12 @@ class Roots {
   }
 
  private:
+  static uint64_t ValueOf(const sass::Root& root, size_t id, std::span<const uint64_t> variables,
+                          std::span<const std::byte> parameters) {
+    if (root.kind == sass::Root::Kind::kParameter) return WordAt(parameters, root.place);
+    return root.kind == sass::Root::Kind::kVariable ? variables[id] : 0;
+  }
+
   struct Found {
     uint64_t value;
     std::optional<shadow::Range> range;

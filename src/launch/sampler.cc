@@ -5,6 +5,7 @@
 #include <random>
 
 #include "absl/hash/hash.h"
+#include "base/foresight.h"
 #include "base/per_process.h"
 #include "launch/stamps.h"
 
@@ -60,6 +61,7 @@ Sampler::Choice Sampler::Choose(const Glance& glance) {
     }
     key = glance.shape;
   }
+  Foresight::Note(*known);
   const Kind& kind = known->second;
   const bool check = Draw();
   if (check) Pay(CostOf(kind));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "base/foresight.h"
 #include "base/status.h"
 #include "launch/driver.h"
 #include "launch/twin_cache.h"
@@ -26,10 +27,8 @@ constexpr std::array kSettableAttributes = {CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED
 constinit std::atomic<bool> device_heap_in_use{false};
 
 template <class T>
-void Fetch(std::span<T> values) {
-  const std::span bytes = std::as_bytes(values);
-  for (size_t at = 0; at < std::min(bytes.size(), 16 * kCacheLineBytes); at += kCacheLineBytes)
-    __builtin_prefetch(&bytes[at]);
+void NoteAll(const std::vector<T>& values) {
+  Foresight::Note(values.data(), values.size() * sizeof(T));
 }
 
 }  // namespace
@@ -76,12 +75,11 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::BuildFrom(Module& module, const sass
   return status;
 }
 
-void Twin::Prefetch() const {
-  Fetch(std::span(this, 1));
-  Fetch(std::span(layout_.parameters));
-  Fetch(std::span(layout_.roots));
-  Fetch(std::span(layout_.classes));
-  Fetch(std::span(layout_.slots));
+void Twin::NoteTables(bool slots) const {
+  NoteAll(layout_.parameters);
+  NoteAll(layout_.roots);
+  NoteAll(layout_.classes);
+  if (slots) NoteAll(layout_.slots);
 }
 
 absl::Status Twin::Load(const std::string& image) {

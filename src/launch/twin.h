@@ -40,8 +40,8 @@ class Twin {
     return {shared_.begin, shared_.static_bytes, dynamic_bytes};
   }
 
-  // Has its tables fetched into the cache while the caller goes on.
-  void Prefetch() const;
+  // Tells Foresight of them.
+  void NoteTables(bool slots) const;
 
   // For each root that is a module variable, its address; otherwise, or if it is unknown, 0.
   const std::vector<uint64_t>& variable_roots() const { return variable_roots_; }

@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/foresight.h"
 #include "base/per_process.h"
 #include "base/spin_lock.h"
 
@@ -23,7 +24,6 @@ namespace cushadow::report {
 namespace {
 
 constexpr size_t kMaxShapesPerPlace = 16;
-constexpr size_t kWordsPerLine = 8;
 constexpr size_t kMaxPlaces = 1 << 14;
 constexpr uint32_t kSightingsToRemember = 4;  // Finding the words takes a far slower unwind.
 
@@ -48,9 +48,17 @@ class Table {
     const std::lock_guard lock(mutex_);
     const auto known = shapes_.find(place);
     if (known == shapes_.end()) return std::nullopt;
-    for (const Shape& shape : known->second) __builtin_prefetch(shape.words.data());
-    for (const Shape& shape : known->second) {
-      if (Matches(shape, place.first)) return shape.id;
+    const std::vector<Shape>& shapes = known->second;
+    const uint32_t hint = Foresight::Hint();
+    for (uint32_t tried = 0; tried <= shapes.size(); ++tried) {
+      const uint32_t index = tried == 0 ? hint : tried - 1;
+      if (index >= shapes.size() || !Matches(shapes[index], place.first)) continue;
+      const Shape& shape = shapes[index];
+      Foresight::SetHint(index);
+      Foresight::Note(*known);
+      Foresight::Note(shape);
+      Foresight::Note(shape.words.data(), shape.words.size() * sizeof(Word));
+      return shape.id;
     }
     return std::nullopt;
   }
@@ -86,8 +94,6 @@ class Table {
   };
 
   [[gnu::no_sanitize_address]] static bool Matches(const Shape& shape, const void* frame) {
-    for (size_t word = kWordsPerLine; word < shape.words.size(); word += kWordsPerLine)
-      __builtin_prefetch(&shape.words[word]);
     const auto* at = static_cast<const uint64_t*>(frame);
     return std::ranges::all_of(shape.words,
                                [&](Word word) { return *(at += word.distance) == word.value; });

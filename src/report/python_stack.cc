@@ -157,7 +157,7 @@ size_t WalkPythonStack(std::span<PythonPosition> positions) {
   const std::optional<Interpreter>& python = TheInterpreter();
   const void* state = python ? python->thread_state() : nullptr;
   if (state == nullptr) return 0;
-  const Layout& layout = python->layout;
+  const Layout layout = python->layout;
   const void* frame = Load<const void*>(state, layout.top_frame);
   if (frame != nullptr && layout.top_frame_indirect != kAbsent) {
     frame = Load<const void*>(frame, layout.top_frame_indirect);
@@ -170,7 +170,9 @@ size_t WalkPythonStack(std::span<PythonPosition> positions) {
       continue;
     }
     const auto* code = reinterpret_cast<const void*>(Load<uintptr_t>(frame, layout.code) & ~1UL);
-    if (code == nullptr || Load<void*>(code, kObjectType) != python->code_type) continue;
+    // Only from 3.13 on can it be anything but code, and looking is a cache miss.
+    if (code == nullptr || (layout.minor >= 13 && Load<void*>(code, kObjectType) != python->code_type))
+      continue;
     const bool entry = layout.owner == kAbsent ||
                        (layout.is_entry != kAbsent && Load<uint8_t>(frame, layout.is_entry) != 0);
     positions[count++] = {code, BytecodeOffset(layout, frame, code), entry ? 1 : 0};

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/foresight.h"
 #include "base/per_process.h"
 #include "base/spin_lock.h"
 #include "report/native_stack.h"
@@ -92,6 +93,7 @@ StackId CaptureFrames(NativeDepth depth, size_t most_under_python) {
     table.by_position.clear();
   }
   if (const auto known = table.by_hash.find(hash); known != table.by_hash.end()) {
+    Foresight::Note(*known);
     return known->second;
   }
   const StackId id = table.Intern(capture.native, python);

@@ -179,7 +179,8 @@ void Assembler::Emit(Instruction instruction, std::optional<Label> target) {
     const bool load = effects.writes.any();
     int scoreboard = instruction.Int(field::kWriteScoreboard);
     if (scoreboard == kNoScoreboard) scoreboard = load ? kLoadScoreboard : kStoreScoreboard;
-    instruction.Set(load ? field::kWriteScoreboard : field::kReadScoreboard, scoreboard)
+    instruction.Set(field::kWriteScoreboard, kNoScoreboard)
+        .Set(load ? field::kWriteScoreboard : field::kReadScoreboard, scoreboard)
         .Stall(kScoreboardDelay);
     late_reads_[scoreboard] |= effects.reads & ~(~RegisterSet() << kFirstPred);
     late_writes_[scoreboard] |= effects.writes;

@@ -41,6 +41,7 @@ class Planner {
           {tiers.indexed.size() + tiers.ranks, !variant.wide && tiers.indexed.empty()});
     }
     plan_.runs = FormRuns(kernel_, graph_, resources_, plan_, checks);
+    AssignLastMaps();
     AssignSlots();
     DropUnusedRoots();
     return std::move(plan_);
@@ -153,6 +154,13 @@ class Planner {
     return pair;
   }
 
+  std::optional<UReg> TakeRegister() {
+    if (odd_register_) return std::exchange(odd_register_, std::nullopt);
+    const std::optional<UReg> pair = TakePair();
+    if (pair) odd_register_ = pair->high();
+    return pair;
+  }
+
   // Takes bytes for the extra parameter, if it can still grow by that much.
   std::optional<uint32_t> Reserve(uint32_t bytes) {
     if (layout_.parameter_base + layout_.total_bytes + bytes > kMaxConstantOffset)
@@ -165,9 +173,8 @@ class Planner {
     if (const auto known = plan_.index_copies.find(load); known != plan_.index_copies.end())
       return known->second;
     if (!plan_.scratch_pair || !resources_.uniform_predicate) return std::nullopt;
-    const std::optional<UReg> copy = odd_register_ ? odd_register_ : TakePair();
+    const std::optional<UReg> copy = TakeRegister();
     if (!copy) return std::nullopt;
-    odd_register_ = odd_register_ ? std::nullopt : std::optional(copy->high());
     if (!layout_.mirror_offset)
       layout_.mirror_offset = Reserve(RoundUp(layout_.original_bytes, 8) * 2);
     if (!layout_.mirror_offset) return std::nullopt;
@@ -263,17 +270,38 @@ class Planner {
     return true;
   }
 
+  int LoopDepth(const Run& run) const {
+    return graph_.blocks[graph_.block_of[plan_.sites[run.first_site].index]].loop_depth;
+  }
+
+  // One warp issues a loop's tiles in turn, so each cycle of their checks counts. A site nearly
+  // always has the same map as the last time.
+  void AssignLastMaps() {
+    constexpr size_t kMost = 12;
+    std::vector<Run*> tiles;
+    for (Run& run : plan_.runs) {
+      if (!run.terms.empty() && run.terms[0].access.space == MemoryAccess::Space::kTile &&
+          LoopDepth(run) > 0)
+        tiles.push_back(&run);
+    }
+    std::ranges::stable_sort(tiles, std::greater(), [&](const Run* run) { return LoopDepth(*run); });
+    for (Run* run : tiles) {
+      const std::optional<UReg> last = plan_.last_maps.size() < kMost ? TakeRegister() : std::nullopt;
+      if (!last) return;
+      plan_.last_maps.push_back(*last);
+      run->terms[0].tiers = {{.last_map = last}, {}};
+    }
+  }
+
   void AssignSlots() {
     std::vector<int64_t> weights;
     for (Run& run : plan_.runs) {
       const auto assign = [&](Term& term) { return AssignTiers(run, term); };
       if (!std::ranges::all_of(run.terms, assign)) run.terms.clear();
       weights.resize(layout_.slots.size());
-      const int depth =
-          graph_.blocks[graph_.block_of[plan_.sites[run.first_site].index]].loop_depth;
       for (const Term& term : run.terms) {
-        if (!term.tiers.empty() && !term.tiers.front().mirror_entry)
-          weights[term.tiers.front().slot] += 1 + kLoopWeight * std::min(depth, 4);
+        if (term.access.space != MemoryAccess::Space::kTile && !term.tiers.empty() && !term.tiers.front().mirror_entry)
+          weights[term.tiers.front().slot] += 1 + kLoopWeight * std::min(LoopDepth(run), 4);
       }
     }
     // Loading at entry costs every warp, so it pays only for slots that a loop uses.

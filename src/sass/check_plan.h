@@ -21,6 +21,7 @@ namespace cushadow::sass {
 struct BoundsSource {
   uint32_t slot = 0;
   std::optional<RangesPlace> mirror_entry;
+  std::optional<UReg> last_map;  // For a tile: the lower word of the last map that passed.
 };
 
 // One compare of an address register, for all of a run's accesses through it.
@@ -44,6 +45,7 @@ struct Run {
   std::optional<Reg> predicate_store;  // If those two are live, where they are kept meanwhile.
   std::optional<Reg> temporary;
   bool borrows_stack_pointer = false;  // As one of those registers.
+  std::optional<Reg> spilled;  // The same, and kept in the frame meanwhile.
   bool narrow = false;                 // The form of its global terms' bounds.
   std::optional<Reg> sum_pair;         // For addresses that are the sum of two registers.
 };
@@ -58,6 +60,7 @@ struct CheckPlan {
 
   std::optional<UReg> scratch_pair;                      // For bounds that are loaded as needed.
   absl::flat_hash_map<Index, RangesPlace> index_copies;  // By the indexed root's instruction.
+  std::vector<UReg> last_maps;
   absl::flat_hash_map<uint32_t, std::pair<UReg, UReg>> pinned_slots;  // Loaded once, at entry.
 };
 

@@ -43,6 +43,7 @@ void FastPath::EmitPrologue() {
     out_.Emit(ULoadConstantPair(pairs.first, SlotOffset(slot, false)));
     if (pairs.second != kURZ) out_.Emit(ULoadConstantPair(pairs.second, SlotOffset(slot, true)));
   }
+  for (const UReg last : plan_.last_maps) out_.Emit(UMov(last, Imm{1}));  // No map is there.
   // Until a root is loaded, its index names the first word of the parameters.
   for (const auto& [load, place] : std::map(plan_.index_copies.begin(), plan_.index_copies.end())) {
     const int64_t first_word =
@@ -62,18 +63,32 @@ void FastPath::EmitIndexCopy(Index index) {
   out_.Settle();
 }
 
+void FastPath::EmitRemember(const Run& run) {
+  const Term& term = run.terms.front();
+  if (!term.tiers.front().last_map) return;
+  out_.Emit(UAdd(*term.tiers.front().last_map, term.access.uniform_base, Imm{0}, kPT));
+  out_.Settle();
+}
+
+void FastPath::EmitSpill(const Run& run, Instruction access) {
+  if (resources_.stack_pointer_is_spare) out_.Emit(Mov(kStackPointer, LoadStackTop()));
+  out_.Emit(access.Set(field::kWriteScoreboard, kQuietScoreboard).Wait(run.wait_mask));
+}
+
 void FastPath::EmitSave(const Run& run) {
+  if (run.spilled) EmitSpill(run, StoreFrame(Width::k32, frame::kExtraPair, *run.spilled));
   if (run.predicate_store)
     out_.Emit(SavePredicates(*run.predicate_store, BorrowedMask(run)).Wait(run.wait_mask));
 }
 
 void FastPath::EmitRestore(const Run& run) {
-  if (run.terms.empty() || (!run.predicate_store && !run.borrows_stack_pointer)) return;
+  if (run.terms.empty() || (!run.predicate_store && !run.borrows_stack_pointer && !run.spilled)) return;
   if (run.predicate_store) out_.Emit(RestorePredicates(*run.predicate_store, BorrowedMask(run)));
   if (run.borrows_stack_pointer) {
     out_.Emit(Mov(kStackPointer, LoadStackTop()));
     out_.Emit(Add(kStackPointer, kStackPointer, Imm{resources_.fixed_stack_offset.value()}));
   }
+  if (run.spilled) EmitSpill(run, LoadFrame(Width::k32, *run.spilled, frame::kExtraPair));
   out_.Settle();
 }
 
@@ -205,9 +220,13 @@ void FastPath::EmitShared(const Run& run, const Term& term) {
 }
 
 // Passes a tensor map that is known to fit its allocation.
-void FastPath::EmitTile(const Run& run, const Term& term) {
+void FastPath::EmitTile(const Run& run, const Term& term, size_t tier) {
   const Reg place = run.temporary.value();
   const UReg map = term.access.uniform_base;
+  if (tier < term.tiers.size() && term.tiers[tier].last_map) {
+    Emit(Mov(place, map));
+    return Accumulate(run, kPT, Setp(run.miss, Compare::kNe, place, *term.tiers[tier].last_map));
+  }
   if (plan_.sites[run.first_site].map_check == MapCheck::kRemember) {
     Emit(Mov(place, map));
     Emit(ShiftRight(place, place, frame::kFittingMapShift));
@@ -249,7 +268,7 @@ void FastPath::EmitCompares(const Run& run, size_t tier, Assembler::Label missed
   condition_ = kPT;
   for (const Term& term : run.terms) {
     if (term.access.space == MemoryAccess::Space::kShared) EmitShared(run, term);
-    if (term.access.space == MemoryAccess::Space::kTile) EmitTile(run, term);
+    if (term.access.space == MemoryAccess::Space::kTile) EmitTile(run, term, tier);
   }
   EmitBranch(run, missed);
 }

@@ -23,6 +23,8 @@ class FastPath {
   void EmitRestore(const Run& run);
 
   void EmitCompares(const Run& run, size_t tier, Assembler::Label missed);
+  // After a later tier has passed.
+  void EmitRemember(const Run& run);
 
  private:
   void Emit(Instruction instruction, Pred guard = kPT);
@@ -37,7 +39,8 @@ class FastPath {
   Source LoadPair(int offset);
   Source LoadStackTop();
   void EmitShared(const Run& run, const Term& term);
-  void EmitTile(const Run& run, const Term& term);
+  void EmitTile(const Run& run, const Term& term, size_t tier);
+  void EmitSpill(const Run& run, Instruction access);
   void EmitAlignmentTest(const Run& run, Pred guard, Reg address, int mask, int set);
   int FittingMaps() const;
   int SlotOffset(uint32_t slot, bool upper) const;

@@ -17,7 +17,7 @@ namespace {
 
 using Label = Assembler::Label;
 
-// The twin's code is, in order: landing pads, the original with fast checks inline, the stamp, a
+// The twin's code is, in order: landing pads, the original with the stamp and fast checks inline, a
 // careful copy of each run, and the slow path.
 //
 // Return addresses and jump tables hold offsets into the original code, in places that cannot all
@@ -39,11 +39,9 @@ class CodeWriter {
     CUSHADOW_RETURN_IF_ERROR(GuardBorrowedRegisters());
     out_.Bind(start_);
     WritePads();
-    Stamp stamp(out_);
-    stamp.EmitTest();
+    stamp_.EmitAtEntry();
     if (!plan_.sites.empty()) fast_.EmitPrologue();
     WriteBody();
-    stamp.EmitStore(plan_.layout);
     for (size_t i = 0; i < plan_.runs.size(); ++i) WriteCarefulRun(plan_.runs[i], run_labels_[i]);
     if (!plan_.sites.empty()) slow_.EmitRoutine();
     return TwinCode{std::move(out_).Finish(), std::move(positions_), std::move(address_uses_)};
@@ -128,6 +126,7 @@ class CodeWriter {
       out_.Bind(labels_[id]);
       if (block.jumped_to) out_.AssumeRecentWrites(resources_.written);
       for (Index i = block.begin; i < block.end; ++i) {
+        stamp_.EmitBefore(i);
         const bool runs_left = run != plan_.runs.end();
         if (runs_left && plan_.sites[run->first_site].index == i) {
           WriteCheck(*run, run_labels_.emplace_back(
@@ -153,6 +152,7 @@ class CodeWriter {
     for (size_t tier = 1; tier < tiers; ++tier) {
       const Label missed = out_.NewLabel();
       fast_.EmitCompares(run, tier, missed);
+      fast_.EmitRemember(run);
       out_.Emit(Branch(), labels.passed);
       out_.Bind(missed);
     }
@@ -178,6 +178,7 @@ class CodeWriter {
   CheckPlan& plan_;
   Assembler out_{kernel_.family, resources_.uniform_stack_pointer};
   const Label start_ = out_.NewLabel();
+  Stamp stamp_{kernel_, graph_, plan_.layout, out_};
   FastPath fast_;
   SlowPath slow_;
   std::vector<Label> labels_;  // By block.

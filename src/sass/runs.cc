@@ -45,9 +45,9 @@ class RunBuilder {
       return run_;
     ChooseWait();
     FindFreeRegisters(block, held);
-    if (!(Add(run_.first_site) || (BorrowStackPointer() && Add(run_.first_site))) ||
-        space == Space::kTile)
-      return run_;
+    const bool added = Add(run_.first_site) || (BorrowStackPointer() && Add(run_.first_site)) ||
+                       (Spill() && Add(run_.first_site));
+    if (!added || space == Space::kTile) return run_;
     // The first access itself waits for its inputs.
     RegisterSet changed = use_.in_flight.WritesAfter(run_.wait_mask) & ~InputsOf(first_);
     const Index limit = std::min(block.end, first_.index + kMaxRunLength);
@@ -112,11 +112,12 @@ class RunBuilder {
       if (Describe(kernel_.code[i])->Is(trait::kMatrix))
         busy |= kernel_.effects[i].reads | kernel_.effects[i].writes;
     }
-    general_ = free_ & held & ~(cycles < kMatrixCycles ? resources_.in_matrices : busy);
+    idle_ = held & ~in_flight_ & ~(cycles < kMatrixCycles ? resources_.in_matrices : busy);
+    general_ = free_ & idle_;
     general_[Id(kStackPointer)] = resources_.stack_pointer_is_spare;
   }
 
-  // The last resort, since it takes a wait before and two instructions after.
+  // This takes a wait before and two instructions after.
   bool BorrowStackPointer() {
     const InFlight& flight = use_.in_flight;
     if (!resources_.fixed_stack_offset || flight.reads[InFlight::kUnguarded][Id(kStackPointer)])
@@ -126,6 +127,16 @@ class RunBuilder {
     }
     general_.set(Id(kStackPointer));
     return run_.borrows_stack_pointer = true;
+  }
+
+  // The last resort before the slow path.
+  bool Spill() {
+    const RegisterSet live = idle_ & ~general_ & ~InputsOf(first_);
+    if (live.none() || !(resources_.stack_pointer_is_spare || resources_.fixed_stack_offset))
+      return false;
+    run_.spilled = Reg{static_cast<int>(live._Find_first())};
+    general_.set(Id(*run_.spilled));
+    return true;
   }
 
   // A plain compare does for a shared address that is one register and no less.
@@ -213,6 +224,7 @@ class RunBuilder {
   RegisterSet free_;
   RegisterSet inputs_;
   bool sums_ = false;
+  RegisterSet idle_;  // No instruction is still using them.
   RegisterSet general_;  // May be overwritten.
   std::optional<std::pair<uint32_t, Pred>>
       global_;  // The last global access's class and condition.

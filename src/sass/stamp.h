@@ -2,48 +2,38 @@
 // else can tell how far the GPU had come.
 #pragma once
 
+#include <array>
+
 #include "sass/assembler.h"
-#include "sass/encode.h"
+#include "sass/flow_graph.h"
 #include "sass/twin_layout.h"
 
 namespace cushadow::sass {
 
+// Every warp must find out whether it is in that block. It does so among the original's first
+// instructions, while those wait for their own inputs, and with registers that they leave alone.
 class Stamp {
  public:
   static constexpr int kRegisters = 16;  // A twin has no fewer.
 
-  explicit Stamp(Assembler& out) : out_(out) {}
+  Stamp(const Kernel& kernel, const FlowGraph& graph, const TwinLayout& layout, Assembler& out);
 
-  // At the entry, where no register is in use.
-  void EmitTest() {
-    out_.Emit(ReadSpecial(kTime, SpecialRegister::kBlockX));
-    out_.Emit(ReadSpecial(kTime.high(), SpecialRegister::kBlockY));
-    out_.Emit(ReadSpecial(kIndex, SpecialRegister::kBlockZ));
-    out_.Emit(TestAny(kLater, kTime, kTime.high(), kIndex));
-    out_.Emit(BranchIfAny(!kLater), store_);
-    out_.Bind(back_);
-  }
-
-  // Out of line.
-  void EmitStore(const TwinLayout& layout) {
-    out_.Bind(store_);
-    out_.Emit(ReadTime(kTime));
-    out_.Emit(ReadSpecial(kIndex, SpecialRegister::kThreadX));
-    out_.Emit(
-        LoadConstant(Width::k64, kAddress, layout.HeaderWord(offsetof(abi::LaunchHeader, stamp))));
-    out_.Emit(Setp(kLater, Compare::kNe, kIndex, kRZ));
-    out_.Emit(StoreSystem(Width::k64, kAddress, 0, kTime).If(!kLater));
-    out_.Settle();
-    out_.Emit(Branch(), back_);
-  }
+  void EmitAtEntry();
+  // Before each of the original's instructions, and its check.
+  void EmitBefore(Index index);
 
  private:
-  static constexpr Reg kTime{2}, kAddress{4}, kIndex{6};
-  static constexpr Pred kLater{0};
+  bool FindRegisters(const RegisterSet& used);
+  void EmitTest();
+  void EmitStore();
 
+  const Kernel& kernel_;
+  const TwinLayout& layout_;
   Assembler& out_;
-  const Assembler::Label store_ = out_.NewLabel();
-  const Assembler::Label back_ = out_.NewLabel();
+  Index test_at_ = 0;
+  Index store_at_ = 0;
+  std::array<Reg, 3> pairs_{};
+  Pred later_{0};
 };
 
 }  // namespace cushadow::sass

@@ -98,6 +98,7 @@ const Record* AllocationMap::FindFreed(absl::FunctionRef<bool(const Record&)> te
 }
 
 std::optional<Range> AllocationMap::View::Find(uint64_t address) const {
+  if (!MayHold(address)) return std::nullopt;
   const std::optional<abi::MapEntry> legal = map_.legal_.Floor(address);
   if (!legal) return std::nullopt;
   bool inside = address < RangeOf(*legal).end;
@@ -120,12 +121,16 @@ bool AllocationMap::View::IsInPaddedBlock(uint64_t address) const {
 
 Record* AllocationMap::View::Owner(uint64_t begin) {
   const auto tensor = map_.tensors_.find(begin);
-  if (tensor != map_.tensors_.end() && !tensor->second.open) return &tensor->second;
+  if (tensor != map_.tensors_.end() && !tensor->second.open) {
+    map_.legal_.SetTag(begin, TagOf(tensor->second));
+    return &tensor->second;
+  }
   const auto block = map_.blocks_.find(begin);
   return block != map_.blocks_.end() && block->second->legal() ? block->second.get() : nullptr;
 }
 
 std::optional<Range> AllocationMap::View::Nearest(uint64_t address) const {
+  if (!map_.regions_.Spans(address - 1, address + kNearby)) return std::nullopt;
   // A base just past a tensor is its end pointer; others are mostly shifted backwards.
   std::optional<abi::MapEntry> nearest = map_.legal_.Floor(address);
   if (!nearest || RangeOf(*nearest).end != address) {
@@ -194,12 +199,19 @@ std::optional<Record> AllocationMap::View::FreedBefore(uint64_t address, Epoch e
 
 Epoch AllocationMap::Now() { return View(*this).epoch(); }
 
+void AllocationMap::PrefetchTensor(uint64_t begin) {
+  const std::lock_guard lock(mutex_);
+  tensors_.prefetch(begin);
+  legal_.Prefetch(begin);
+}
+
 void AllocationMap::InsertLegal(const Record& record) {
   const Range part = LegalPart(record);
-  legal_.Insert(part.begin, part.end | uint64_t{part.denials} << abi::kDenialsShift);
+  legal_.Insert(part.begin, part.end | uint64_t{part.denials} << abi::kDenialsShift, TagOf(record));
 }
 
 void AllocationMap::InsertBlock(const Record& block) {
+  regions_.Add(block.begin, block.end());
   blocks_.emplace(block.begin, std::make_unique<Record>(block));
   if (block.legal()) InsertLegal(block);
   if (OnDevice(block)) device_bytes_ += block.bytes;
@@ -221,7 +233,6 @@ void AllocationMap::Remember(Record record, StackId freed_at) {
 }
 
 bool AllocationMap::RetireTensor(uint64_t begin, StackId freed_at) {
-  legal_.Prefetch(begin);
   const auto tensor = tensors_.find(begin);
   if (tensor == tensors_.end()) return false;
   Remember(tensor->second, freed_at);
@@ -351,8 +362,6 @@ void AllocationMap::RemoveOwnedBy(const void* owner, Epoch seen, StackId freed_a
 
 bool AllocationMap::AddTensor(Record tensor, bool own_rights) {
   const std::lock_guard lock(mutex_);
-  tensors_.prefetch(tensor.begin);
-  legal_.Prefetch(tensor.begin);
   Record* const around = BlockBefore(tensor.begin);
   if (around == nullptr || tensor.bytes == 0) return false;
   Record& block = *around;

@@ -17,6 +17,7 @@
 #include "base/spin_lock.h"
 #include "report/finding.h"
 #include "shadow/range_tree.h"
+#include "shadow/regions.h"
 #include "shadow/rights.h"
 
 namespace cushadow::shadow {
@@ -75,15 +76,15 @@ class AllocationMap {
 
     Epoch epoch() const { return map_.epoch_; }
 
+    // False for most addresses that were never in a block. Quick.
+    bool MayHold(uint64_t address) const { return map_.regions_.MayHold(address); }
     // The legal range that holds `address`.
     std::optional<Range> Find(uint64_t address) const;
 
-    // For a pointer that is about to be looked up.
-    void Prefetch(uint64_t address) const {
-      map_.legal_.Prefetch(address);
-      map_.tensors_.prefetch(address);
+    // True only if the legal range that begins here is a tensor of this stream and device. Quick.
+    bool IsKnownAtHome(uint64_t begin, Home home, int device) const {
+      return map_.legal_.TagOf(begin) == HomeTag(home, device);
     }
-
     // The block that holds `address`, even if it is a pool.
     std::optional<Record> Block(uint64_t address) const;
     bool IsInPaddedBlock(uint64_t address) const;
@@ -127,7 +128,13 @@ class AllocationMap {
       : shrink_(shrink), legal_(tree_memory) {}
 
   Epoch Now();
+  // For a value that is about to be looked up.
+  void Prefetch(uint64_t address) const {
+    if (regions_.MayHold(address)) legal_.Prefetch(address);
+  }
 
+  // For one that is about to come or go.
+  void PrefetchTensor(uint64_t begin);
   // Of all blocks on devices, now.
   uint64_t device_bytes() const { return device_bytes_.load(std::memory_order_relaxed); }
 
@@ -153,6 +160,11 @@ class AllocationMap {
 
  private:
   using Blocks = absl::btree_map<uint64_t, std::unique_ptr<Record>>;  // Boxed, for a flat tree.
+
+  static uint64_t HomeTag(Home home, int device) { return home ^ static_cast<uint64_t>(device + 1) << 48; }
+  static uint64_t TagOf(const Record& record) {
+    return record.tensor ? HomeTag(record.home, record.device) : 0;
+  }
 
   // The last tensor that begins at or before `address`, unless a legal block lies between.
   Record* TensorBefore(uint64_t address);
@@ -187,6 +199,7 @@ class AllocationMap {
   DeviceSet devices_ = 0;  // That have had memory.
   std::atomic<uint64_t> device_bytes_{0};
   Grants grants_;
+  Regions regions_;
   Blocks blocks_;
   // Tensors come and go thousands of times in a step, so their order is kept only once: in
   // `legal_` or, for those in open pools, in `hidden_`.

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <mutex>
 
 #include "absl/container/inlined_vector.h"
+#include "base/queue.h"
 #include "base/spin_lock.h"
 
 namespace cushadow::shadow {
@@ -35,7 +35,7 @@ class Quarantine {
   Released Hold(Held held, uint64_t bytes, uint64_t budget) {
     if (!FitsQuarantine(bytes, budget)) return {held};
     const std::lock_guard lock(mutex_);
-    Queue& queue = queues_[bytes > kLargestSmall];
+    Share& queue = queues_[bytes > kLargestSmall];
     queue.entries.push_back({held, bytes});
     queue.bytes += bytes;
     Released released;
@@ -51,13 +51,17 @@ class Quarantine {
   Released TakeIf(Test test) {
     const std::lock_guard lock(mutex_);
     Released released;
-    for (Queue& queue : queues_) {
-      std::erase_if(queue.entries, [&](const Entry& entry) {
-        if (!test(entry.held)) return false;
-        released.push_back(entry.held);
-        queue.bytes -= entry.bytes;
-        return true;
-      });
+    for (Share& queue : queues_) {
+      for (size_t left = queue.entries.size(); left > 0; --left) {
+        const Entry entry = queue.entries.front();
+        queue.entries.pop_front();
+        if (test(entry.held)) {
+          released.push_back(entry.held);
+          queue.bytes -= entry.bytes;
+        } else {
+          queue.entries.push_back(entry);
+        }
+      }
     }
     return released;
   }
@@ -71,13 +75,13 @@ class Quarantine {
     Held held;
     uint64_t bytes;
   };
-  struct Queue {
-    std::deque<Entry> entries;
+  struct Share {
+    Queue<Entry> entries;
     uint64_t bytes = 0;
   };
 
   SpinLock mutex_;
-  std::array<Queue, 2> queues_;
+  std::array<Share, 2> queues_;
 };
 
 }  // namespace cushadow::shadow

@@ -80,10 +80,10 @@ RangeTree::Path RangeTree::WritablePath(uint64_t key) {
 }
 
 std::optional<abi::MapEntry> RangeTree::Floor(uint64_t address) const {
-  abi::MapEntry& start = starts_[StartSlot(address)];
-  if (start.begin == address && address != 0) return start;
+  Start& start = starts_[StartSlot(address)];
+  if (start.entry.begin == address && address != 0) return start.entry;
   const std::optional<abi::MapEntry> found = Search(address);
-  if (found && found->begin == address) start = *found;
+  if (found && found->begin == address) start = {*found};
   return found;
 }
 
@@ -124,9 +124,10 @@ void RangeTree::RefreshKeys(const Path& path, size_t level) {
   }
 }
 
-void RangeTree::Insert(uint64_t begin, uint64_t end) {
+void RangeTree::Insert(uint64_t begin, uint64_t end, uint64_t tag) {
   const Path path = WritablePath(begin);
-  abi::MapEntry entry = starts_[StartSlot(begin)] = {begin, end};
+  abi::MapEntry entry{begin, end};
+  starts_[StartSlot(begin)] = {entry, tag};
   size_t level = levels_ - 1;
   uint32_t slot =
       path[level].slot + (Node(path[level].node)[path[level].slot].begin < begin ? 1 : 0);
@@ -153,7 +154,7 @@ void RangeTree::Insert(uint64_t begin, uint64_t end) {
 }
 
 void RangeTree::Erase(uint64_t begin) {
-  if (starts_[StartSlot(begin)].begin == begin) starts_[StartSlot(begin)] = {};
+  if (starts_[StartSlot(begin)].entry.begin == begin) starts_[StartSlot(begin)] = {};
   const Path path = WritablePath(begin);
   size_t level = levels_ - 1;
   if (Node(path[level].node)[path[level].slot].begin != begin) return;

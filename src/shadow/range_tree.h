@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "base/queue.h"
 #include "sass/twin_abi.h"
 
 namespace cushadow::shadow {
@@ -25,7 +26,7 @@ class RangeTree {
   // `memory` must be zeroed and outlive the tree. Its first node holds the abi::MapHeader.
   explicit RangeTree(std::span<abi::MapNode> memory);
 
-  void Insert(uint64_t begin, uint64_t end);
+  void Insert(uint64_t begin, uint64_t end, uint64_t tag = 0);
   void Erase(uint64_t begin);
 
   // The last range that begins at or before `address`, and the first that begins after it.
@@ -33,6 +34,15 @@ class RangeTree {
   std::optional<abi::MapEntry> Above(uint64_t address) const;
 
   void Prefetch(uint64_t begin) const { __builtin_prefetch(&starts_[StartSlot(begin)], 1); }
+
+  // A word that is kept beside a range for a while, where Floor has just looked. 0 once it is lost.
+  uint64_t TagOf(uint64_t begin) const {
+    const Start& start = starts_[StartSlot(begin)];
+    return start.entry.begin == begin ? start.tag : 0;
+  }
+  void SetTag(uint64_t begin, uint64_t tag) {
+    if (Start& start = starts_[StartSlot(begin)]; start.entry.begin == begin) start.tag = tag;
+  }
 
   // Floor, for an address that is not likely to begin a range.
   std::optional<abi::MapEntry> Search(uint64_t address) const;
@@ -42,7 +52,11 @@ class RangeTree {
 
  private:
   static constexpr size_t kMaxLevels = 16;  // Each takes sixteen times the insertions of the last.
-  static constexpr int kStartBits = 12;
+  static constexpr int kStartBits = 13;
+  struct alignas(32) Start {
+    abi::MapEntry entry;
+    uint64_t tag;
+  };
   struct NodeState {
     uint64_t version;  // In which it was written.
     uint32_t count;
@@ -76,9 +90,9 @@ class RangeTree {
   std::span<abi::MapNode> nodes_;
   std::deque<abi::MapNode> overflow_;
   std::vector<NodeState> states_;
-  std::deque<Retired> retired_;
+  Queue<Retired> retired_;
   // Most pointers are a range's first byte. This finds those with one cache miss.
-  mutable std::array<abi::MapEntry, 1 << kStartBits> starts_{};
+  mutable std::array<Start, 1 << kStartBits> starts_{};
   uint32_t root_ = 0;
   uint32_t levels_ = 1;
   uint64_t version_ = 1;

@@ -215,6 +215,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream /*stream*/) {
 CUresult cuStreamBatchMemOp(CUstream /*stream*/, unsigned count, CUstreamBatchMemOpParams* writes,
                             unsigned /*flags*/) {
   for (unsigned i = 0; i < count; ++i) {
+    if (writes[i].writeValue.flags != 0) return CUDA_ERROR_INVALID_VALUE;
     const auto write = [each = writes[i].writeValue] {
       std::memcpy(Locked()->memory.Translate(each.address, sizeof each.value64), &each.value64,
                   sizeof each.value64);

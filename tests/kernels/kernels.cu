@@ -241,9 +241,9 @@ KERNEL bulk_store(int* out, int bytes) {
   WaitForStores();
 }
 
-// Uses the map in memory, twice, if there is one.
+// Uses each map in memory twice, if there are any.
 KERNEL tile_store(const __grid_constant__ TensorMap map, const TensorMap* other, int column,
-                  int row) {
+                  int row, int others) {
   __shared__ alignas(128) int tile[kTileWords];
   CountInto(tile);
   const auto store = [&](const TensorMap* by) {
@@ -253,7 +253,8 @@ KERNEL tile_store(const __grid_constant__ TensorMap map, const TensorMap* other,
         : "memory");
   };
   if (other == nullptr) store(&map);
-  for (int times = 0; other != nullptr && times < 2; ++times) store(other);
+#pragma unroll 1
+  for (int times = 0; other != nullptr && times < 2 * others; ++times) store(other + times / 2);
   WaitForStores();
 }
 #endif

@@ -480,9 +480,9 @@ def bulk_store(gpu, bug):
 @scenario("out-of-bounds", "write", size=640, offset=480, bytes=224, argument=0)
 def tile_past_a_map_that_claims_too_much(gpu, bug):
     out = zeros(16 * 10)
-    gpu.launch("tile_store", 1, 1, tensor_map(out, 16, 10), 0, 8, 8)  # The map clips this one.
-    gpu.launch("tile_store", 1, 1, tensor_map(out, 16, 99), 0, 16, 50)  # And all of this one.
-    gpu.launch("tile_store", 1, 1, tensor_map(out, 16, 99), 0, 8, 6 + bug)  # CULPRIT
+    gpu.launch("tile_store", 1, 1, tensor_map(out, 16, 10), 0, 8, 8, 1)  # The map clips this one.
+    gpu.launch("tile_store", 1, 1, tensor_map(out, 16, 99), 0, 16, 50, 1)  # And all of this one.
+    gpu.launch("tile_store", 1, 1, tensor_map(out, 16, 99), 0, 8, 6 + bug, 1)  # CULPRIT
     return read(out, 160)
 
 
@@ -492,8 +492,16 @@ def tile_in_a_neighbour_by_a_map_in_memory(gpu, bug):
     described = write(empty(128), tensor_map(out, 8, 1 << 30), "B")
     row = (other - out) // 32 * bug
     fitting = write(empty(128), tensor_map(out, 8, 16), "B")
-    gpu.launch("tile_store", 1, 1, bytes(128), fitting, 0, 14)
-    gpu.launch("tile_store", 1, 1, bytes(128), described, 0, row)  # CULPRIT
+    gpu.launch("tile_store", 1, 1, bytes(128), fitting, 0, 14, 1)
+    gpu.launch("tile_store", 1, 1, bytes(128), described, 0, row, 1)  # CULPRIT
+    return read(out, 128)
+
+
+@scenario("out-of-bounds", "write", size=512, offset=448, bytes=128)
+def tile_by_the_second_map_of_a_loop(gpu, bug):
+    out = zeros(128)
+    maps = write(empty(256), tensor_map(out, 8, 16) + tensor_map(out, 8, 16 + 2 * bug), "B")
+    gpu.launch("tile_store", 1, 1, bytes(128), maps, 0, 14, 2)  # CULPRIT
     return read(out, 128)
 
 
@@ -501,7 +509,7 @@ def tile_in_a_neighbour_by_a_map_in_memory(gpu, bug):
 def tile_of_a_freed_tensor(gpu, bug):
     out, spare = zeros(32), zeros(32)
     call("cuMemFree_v2", out if bug else spare)
-    gpu.launch("tile_store", 1, 1, tensor_map(out, 8, 4), 0, 0, 0)  # CULPRIT
+    gpu.launch("tile_store", 1, 1, tensor_map(out, 8, 4), 0, 0, 0, 1)  # CULPRIT
     return read(spare if bug else out, 32)
 
 
