@@ -169,6 +169,7 @@ class CodeWriter {
                      class_index == kNoClass ? RangesPlace() : plan_.ranges_of_class[class_index]);
       ++site;
     }
+    out_.Settle();
     out_.Emit(Branch(), labels.after);
   }
 
