@@ -11,6 +11,7 @@
 #include "frameworks/torch_allocator.h"
 #include "frameworks/torch_autograd.h"
 #include "interpose/bypass.h"
+#include "interpose/heap.h"
 #include "interpose/runtime_hooks.h"
 #include "launch/devices.h"
 #include "launch/driver.h"
@@ -119,6 +120,7 @@ void StartInjected() {
 }  // namespace
 
 void NoteCudaInUse() {
+  UseHugePages();
   frameworks::HookTorchAllocator();
   if (!Start()) return;
   frameworks::StartNotingForwardStacks();

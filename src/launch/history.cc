@@ -16,7 +16,7 @@ uint64_t History::Add(LaunchFacts&& facts, std::span<const std::byte> parameters
   // The next entry lets go of its twin, whose count of references lies just before it.
   if (entries_.begin() != 0)
     __builtin_prefetch(reinterpret_cast<const char*>(entries_[id + 1].facts.twin.get()) - 8, 1);
-  for (size_t at = 0; at < 8 * kCacheLineBytes; at += kCacheLineBytes)
+  for (size_t at = 0; at < 16 * kCacheLineBytes; at += kCacheLineBytes)
     __builtin_prefetch(&bytes_.span()[(next_byte_ + at) % kBytes], 1);
   return id;
 }

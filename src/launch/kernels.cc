@@ -125,7 +125,7 @@ void Kernel::CopyAttributes(Twin& twin, CUfunction handle) {
 
 absl::Status Kernel::Refresh(Twin& twin, CUfunction handle, CUstream stream) {
   CopyAttributes(twin, handle);
-  return variables_exposed() ? twin.MirrorConstants(stream) : absl::OkStatus();
+  return twin.has_constants() && variables_exposed() ? twin.MirrorConstants(stream) : absl::OkStatus();
 }
 
 void Kernel::NoteAttributesChanged(std::optional<CUfunc_cache> cache) {

@@ -22,7 +22,10 @@ class Stamps {
   // Launches take the slots of a ring, by their number.
   static StampSlot OfLaunch(uint64_t id) { return static_cast<StampSlot>(1 + id % kRing); }
   // Half a ring ahead, where the GPU is not writing.
-  void ClearAheadOf(uint64_t id) { Word(OfLaunch(id + kLatest)).store(0, std::memory_order_relaxed); }
+  void ClearAheadOf(uint64_t id) {
+    Word(OfLaunch(id + kLatest)).store(0, std::memory_order_relaxed);
+    __builtin_prefetch(&memory()[static_cast<uint32_t>(OfLaunch(id + kLatest + 8))], 1);
+  }
 
   // In nanoseconds. Zero until the twin has begun.
   uint64_t Read(StampSlot slot) const { return Word(slot).load(std::memory_order_relaxed); }

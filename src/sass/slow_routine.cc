@@ -41,7 +41,7 @@ class Routine {
       out_.Emit(TestBits(kTest, descriptor_, Imm{abi::kTile}));
       IfAny(kTest, [&] { SearchFromBase(); });
     }
-    IfAny(kSearching, [&] { SearchMap(); });
+    IfAny(kSearching, [&] { SearchMap(false); });
     out_.Emit(Logic(kBad, kA | kB, kUnproven, kMisaligned));
     out_.Emit(And(w_, descriptor_, Imm{abi::kTile | abi::kQuiet}));
     out_.Emit(Setp(kTest, kNe, w_, Imm{abi::kTile | abi::kQuiet}, kAnd, kBad));
@@ -175,7 +175,7 @@ class Routine {
   // A tile belongs to the allocation that holds its map's base. If none does, any may hold it.
   void SearchFromBase() {
     for (const Pred each : {kUnproven, kSearching}) out_.Emit(Setp(each, kNe, descriptor_, kRZ));
-    SearchMap();
+    SearchMap(true);
     out_.Emit(Logic(kSearching, kA & ~kB, kSearching, kOther));
     out_.Emit(LoadFrame(k64, address_, frame::kFirst));
   }
@@ -200,8 +200,9 @@ class Routine {
     out_.Emit(Select(value.high(), kRZ, value.high(), kTest));
   }
 
-  // Leaves kOther set where the address itself is in some range.
-  void SearchMap() {
+  // Leaves kOther set where the address itself is in some range. If the nodes are `cold`, each is
+  // asked for whole, so that the steps of its search do not each wait for the host.
+  void SearchMap(bool cold) {
     const Reg node = w_;
     const Reg levels = w_.high();
     const Reg entry = y_;
@@ -218,6 +219,9 @@ class Routine {
     out_.Emit(LoadConstant(k64, entry, layout_.HeaderWord(offsetof(abi::LaunchHeader, map))));
     out_.Emit(And(node, node, Imm{abi::kMapNodes - 1}));  // An expired node can hold anything.
     out_.Emit(MultiplyAddWide(entry, node, Imm{sizeof(abi::MapNode)}, entry, false));
+    constexpr int kSectorBytes = 32;
+    for (int at = 0; cold && at < static_cast<int>(sizeof(abi::MapNode)); at += kSectorBytes)
+      out_.Emit(LoadGlobal(k32, Scope::kCached, kRZ, entry, at).If(kSearching));
     for (int step = abi::kMapFanout / 2 * kEntryBytes; step >= kEntryBytes; step /= 2) {
       load(Scope::kCached, step);
       Compare64(kTest, kGe, address_, x_, kSearching);

@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from conftest import CUSHADOW, PROGRAMS, PYTHON, needs, source_line
+from conftest import BUILD, CUSHADOW, PROGRAMS, PYTHON, needs, source_line
 
 SCRIPT = PROGRAMS / "steps.py"
 UNSAMPLED = ("--mode=watch", "--watch-budget=0")
@@ -75,6 +75,7 @@ def test_the_program_still_gets_its_error(run):
 
 
 def test_fault_in_a_checked_launch_points_to_the_hardware(fake):
+    fake.environment["LD_LIBRARY_PATH"] += f":{BUILD / 'tests/fake_nvml'}"
     result = fake.checked(PYTHON, SCRIPT, "correct", FAKE_BREAKS_IN="histogram")
     finding = result.finding
     assert (finding["kind"], finding["kernel"]) == ("device-fault", "histogram")

@@ -1,0 +1,118 @@
+#include "interpose/heap.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <cstdlib>
+#include <mutex>
+#include <new>
+#include <utility>
+
+#include "base/spin_lock.h"
+
+namespace cushadow::interpose {
+namespace {
+
+// Blocks are powers of two, and aligned to their size or to a slab's. Freed ones wait for their size.
+class Heap {
+ public:
+  void Open() {
+    constexpr size_t kHugePage = 2 << 20;
+    if (end_ != 0) return;
+    void* memory = mmap(nullptr, kBytes + kHugePage, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED) return;
+    madvise(memory, kBytes + kHugePage, MADV_HUGEPAGE);
+    const std::lock_guard lock(mutex);
+    next_ = (reinterpret_cast<uintptr_t>(memory) + kHugePage - 1) / kHugePage * kHugePage;
+    end_ = next_ + kBytes;
+  }
+
+  // Null if it is for malloc.
+  void* Take(size_t bytes) {
+    if (bytes > kLargest || end_.load(std::memory_order_relaxed) == 0) return nullptr;
+    const int bits = std::bit_width(std::max<size_t>(bytes, 16) - 1);
+    const std::lock_guard lock(mutex);
+    Size& size = sizes_[bits];
+    if (size.freed != nullptr) return std::exchange(size.freed, *static_cast<void**>(size.freed));
+    if (size.fresh % kSlab == 0) {
+      const size_t slab = std::max(kSlab, size_t{1} << bits);
+      if (end_ - next_ < slab) return nullptr;
+      bits_[(end_ - 1 - next_) / kSlab] = bits;
+      size.fresh = std::exchange(next_, next_ + slab);
+    }
+    return reinterpret_cast<void*>(std::exchange(size.fresh, size.fresh + (size_t{1} << bits)));
+  }
+
+  // Returns whether it is one of ours.
+  bool Return(void* block) {
+    const uintptr_t from_end = end_.load(std::memory_order_relaxed) - 1 - reinterpret_cast<uintptr_t>(block);
+    if (from_end >= kBytes) return false;
+    const std::lock_guard lock(mutex);
+    *static_cast<void**>(block) = std::exchange(sizes_[bits_[from_end / kSlab]].freed, block);
+    return true;
+  }
+
+  SpinLock mutex;
+
+ private:
+  static constexpr size_t kBytes = 128 << 20;
+  static constexpr size_t kSlab = 16 << 10;
+  static constexpr size_t kLargest = 2 << 20;
+
+  struct Size {
+    void* freed = nullptr;
+    uintptr_t fresh = 0;
+  };
+
+  std::atomic<uintptr_t> end_{0};
+  uintptr_t next_ = 0;
+  std::array<Size, std::bit_width(kLargest)> sizes_{};
+  std::array<uint8_t, kBytes / kSlab> bits_{};  // By slab, from the end.
+};
+
+constinit Heap heap;
+
+void* Allocate(size_t bytes, size_t alignment) {
+  // Of larger blocks, only our tables ask for alignment. The others are cubins.
+  constexpr size_t kLargestPlain = 256 << 10;
+  const bool wanted = bytes <= kLargestPlain || alignment > __STDCPP_DEFAULT_NEW_ALIGNMENT__;
+  void* block = wanted ? heap.Take(std::max(bytes, alignment)) : nullptr;
+  if (block == nullptr && posix_memalign(&block, alignment, std::max<size_t>(bytes, 1)) != 0)
+    throw std::bad_alloc();
+  return block;
+}
+
+void Free(void* block) {
+  if (!heap.Return(block)) free(block);
+}
+
+}  // namespace
+
+void UseHugePages() {
+  static constinit std::atomic_flag done;
+  if (done.test_and_set()) return;
+  const auto unlock = [] { heap.mutex.unlock(); };
+  pthread_atfork([] { heap.mutex.lock(); }, unlock, unlock);
+  heap.Open();
+}
+
+}  // namespace cushadow::interpose
+
+// The other forms call these.
+void* operator new(size_t bytes) {
+  return cushadow::interpose::Allocate(bytes, __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+}
+void* operator new(size_t bytes, std::align_val_t alignment) {
+  return cushadow::interpose::Allocate(bytes, static_cast<size_t>(alignment));
+}
+void operator delete(void* block) noexcept { cushadow::interpose::Free(block); }
+void operator delete(void* block, size_t /*bytes*/) noexcept { cushadow::interpose::Free(block); }
+void operator delete(void* block, std::align_val_t /*alignment*/) noexcept {
+  cushadow::interpose::Free(block);
+}
