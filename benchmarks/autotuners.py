@@ -13,7 +13,9 @@ import torch
 import triton
 import triton.language as tl
 
-CONFIGS = [triton.Config({"BLOCK": size}, num_warps=warps) for size in (256, 4096) for warps in (2, 8)]
+CONFIGS = [
+    triton.Config({"BLOCK": size}, num_warps=warps) for size in (256, 4096) for warps in (2, 8)
+]
 
 
 @triton.autotune(CONFIGS, ["count"], cache_results=True)  # type: ignore[misc]

@@ -67,7 +67,11 @@ class Tool:
     def command(self, workload: str, steps: int) -> list[str]:
         if workload == "stencil":
             return [str(self.build / "benchmarks/stencil"), str(steps)]
-        return [str(HERE / ("train.py" if workload in TRAINERS else "hard.py")), workload, str(steps)]
+        return [
+            str(HERE / ("train.py" if workload in TRAINERS else "hard.py")),
+            workload,
+            str(steps),
+        ]
 
     def send(self, commands: list[list[str]]) -> list[Figures]:
         print(json.dumps(commands), file=self.server.stdin, flush=True)

@@ -23,7 +23,8 @@ class Foresight {
     if (thread.current == nullptr || thread.notes == kNotes || bytes == 0) return;
     const auto address = reinterpret_cast<uint64_t>(begin);
     const uint64_t lines = (address % kCacheLineBytes + bytes - 1) / kCacheLineBytes + 1;
-    Word(thread.current->notes[thread.notes++]).store(address | std::min(lines, kMaxLines) << kShift, kOrder);
+    Word(thread.current->notes[thread.notes++])
+        .store(address | std::min(lines, kMaxLines) << kShift, kOrder);
   }
   template <class T>
   static void Note(const T& object) {

@@ -30,7 +30,9 @@ namespace {
 struct Row {
   std::string_view name;
   std::string_view placeholder;
-  std::variant<bool Options::*, uint32_t Options::*, uint64_t Options::*, double Options::*, std::string Options::*, std::vector<std::string> Options::*> field;
+  std::variant<bool Options::*, uint32_t Options::*, uint64_t Options::*, double Options::*,
+               std::string Options::*, std::vector<std::string> Options::*>
+      field;
   std::string_view help;
 };
 
@@ -143,8 +145,10 @@ absl::Status Validate(const Options& options) {
     problem = absl::StrCat("option 'kernel-name' takes kne=MANGLED_NAME or kns=PART, not ",
                            Quoted(*bad_filter));
   } else if (SignalNumber(signal) < 0) {
-    problem = absl::StrCat("a signal is HUP, QUIT, USR1, USR2, RTMIN+N or off, not ", Quoted(signal));
-  } else if (SignalNumber(signal) != 0 && SignalNumber(options.list_signal) == SignalNumber(signal)) {
+    problem =
+        absl::StrCat("a signal is HUP, QUIT, USR1, USR2, RTMIN+N or off, not ", Quoted(signal));
+  } else if (SignalNumber(signal) != 0 &&
+             SignalNumber(options.list_signal) == SignalNumber(signal)) {
     problem = "options 'list-signal' and 'toggle-signal' name the same signal";
   } else if (options.virtual_devices == 0 || options.virtual_devices > kMaxVirtualDevices) {
     problem =
@@ -272,7 +276,8 @@ int SignalNumber(std::string_view name) {
   if (name == "RTMIN") return SIGRTMIN;
   const int first = absl::ConsumePrefix(&name, "RTMIN+") ? SIGRTMIN : 0;
   uint32_t given = 0;
-  const int number = absl::SimpleAtoi(name, &given) && given < NSIG ? first + static_cast<int>(given) : -1;
+  const int number =
+      absl::SimpleAtoi(name, &given) && given < NSIG ? first + static_cast<int>(given) : -1;
   for (const auto& [each, known] :
        {std::pair("HUP", SIGHUP), {"QUIT", SIGQUIT}, {"USR1", SIGUSR1}, {"USR2", SIGUSR2}}) {
     if (number == known || (first == 0 && name == each)) return known;

@@ -17,8 +17,8 @@
 #include "launch/reuse.h"
 #include "shadow/quarantine.h"
 
-#define CUSHADOW_EMBED(name)                                                            \
-  extern "C" const char cushadow_##name[]; /* NOLINT(*-avoid-c-arrays) */               \
+#define CUSHADOW_EMBED(name)                                                                   \
+  extern "C" const char cushadow_##name[]; /* NOLINT(*-avoid-c-arrays) */                      \
   asm(".pushsection .rodata\ncushadow_" #name ":\n.incbin \"" CUSHADOW_PYTHON_FOLDER "/" #name \
       ".py\"\n.byte 0\n.popsection")
 CUSHADOW_EMBED(autotuners);
@@ -98,7 +98,8 @@ void Prepare(std::string_view package) {
                       ProcessOptions().redzone, ProcessOptions().virtual_devices);
   Object globals = Python<"PyDict_New">();
   if (globals == nullptr ||
-      Python<"PyDict_SetItemString", int>(globals, "__builtins__", Python<"PyEval_GetBuiltins">()) != 0 ||
+      Python<"PyDict_SetItemString", int>(globals, "__builtins__",
+                                          Python<"PyEval_GetBuiltins">()) != 0 ||
       !Execute(cushadow_autotuners, globals) || !Execute(source.c_str(), globals)) {
     Python<"PyErr_Clear", void>();
     launch::NoteFallback(absl::StrCat(

@@ -119,7 +119,7 @@ inline constexpr auto kEnableGraphNode = [](auto real, CUgraphExec executable, C
 
 inline constexpr auto kLaunchGraph = [](auto real, CUgraphExec executable, CUstream stream) {
   return launch::AllGraphs().Launch(executable, ExplicitStream(real, stream),
-                                    [&] { return real(executable, stream); });
+                                    [&](CUgraphExec chosen) { return real(chosen, stream); });
 };
 
 inline constexpr auto kDestroyExecutable = [](auto real, CUgraphExec executable) {

@@ -18,11 +18,13 @@
 namespace cushadow::interpose {
 namespace {
 
-// Blocks are powers of two, and aligned to their size or to a slab's. Freed ones wait for their size.
+constexpr size_t kHugePage = 2 << 20;
+
+// Blocks are powers of two, and aligned to their size or to a slab's. Freed ones wait for their
+// size.
 class Heap {
  public:
   void Open() {
-    constexpr size_t kHugePage = 2 << 20;
     if (end_ != 0) return;
     void* memory = mmap(nullptr, kBytes + kHugePage, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -51,7 +53,8 @@ class Heap {
 
   // Returns whether it is one of ours.
   bool Return(void* block) {
-    const uintptr_t from_end = end_.load(std::memory_order_relaxed) - 1 - reinterpret_cast<uintptr_t>(block);
+    const uintptr_t from_end =
+        end_.load(std::memory_order_relaxed) - 1 - reinterpret_cast<uintptr_t>(block);
     if (from_end >= kBytes) return false;
     const std::lock_guard lock(mutex);
     *static_cast<void**>(block) = std::exchange(sizes_[bits_[from_end / kSlab]].freed, block);
@@ -83,8 +86,11 @@ void* Allocate(size_t bytes, size_t alignment) {
   constexpr size_t kLargestPlain = 256 << 10;
   const bool wanted = bytes <= kLargestPlain || alignment > __STDCPP_DEFAULT_NEW_ALIGNMENT__;
   void* block = wanted ? heap.Take(std::max(bytes, alignment)) : nullptr;
-  if (block == nullptr && posix_memalign(&block, alignment, std::max<size_t>(bytes, 1)) != 0)
-    throw std::bad_alloc();
+  if (block != nullptr) return block;
+  // Touching small pages for the first time takes longer than unpacking a cubin into them.
+  if (bytes >= kHugePage) alignment = kHugePage;
+  if (posix_memalign(&block, alignment, std::max<size_t>(bytes, 1)) != 0) throw std::bad_alloc();
+  if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
   return block;
 }
 

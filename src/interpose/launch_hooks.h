@@ -23,12 +23,11 @@ inline constexpr auto kLaunch = [](auto real, CUfunction kernel, unsigned grid_x
   // A cooperative launch has no `extra`.
   launch::LaunchRequest request{kernel, stream, shared_bytes, arguments, extra...};
   request.sizes = {grid_x, grid_y, grid_z, block_x, block_y, block_z};
-  return CheckedLaunch(real, request,
-                       [&](CUfunction chosen, void** list, [[maybe_unused]] void** packed) {
-                         return real(chosen, grid_x, grid_y, grid_z, block_x, block_y, block_z,
-                                     shared_bytes, stream, list,
-                                     static_cast<decltype(extra)>(packed)...);
-                       });
+  return CheckedLaunch(
+      real, request, [&](CUfunction chosen, void** list, [[maybe_unused]] void** packed) {
+        return real(chosen, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,
+                    list, static_cast<decltype(extra)>(packed)...);
+      });
 };
 
 inline constexpr auto kLaunchWithConfig = [](auto real, const CUlaunchConfig* config,
@@ -42,10 +41,9 @@ inline constexpr auto kLaunchWithConfig = [](auto real, const CUlaunchConfig* co
     request.overlaps |= each.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
                         each.value.programmaticStreamSerializationAllowed != 0;
   }
-  return CheckedLaunch(real, request,
-                       [&](CUfunction chosen, void** list, void** packed) {
-                         return real(config, chosen, list, packed);
-                       });
+  return CheckedLaunch(real, request, [&](CUfunction chosen, void** list, void** packed) {
+    return real(config, chosen, list, packed);
+  });
 };
 
 inline void CountDeprecatedLaunch(CUfunction kernel) {

@@ -98,7 +98,7 @@ absl::Status Binding::Bind(Kernel& kernel, const std::shared_ptr<Context>& conte
 }
 
 LaunchFacts Binding::Facts(const LaunchRequest& request, report::StackId launched_at,
-                             report::StackId switched_at) const {
+                           report::StackId switched_at) const {
   return {.twin = twin_,
           .epoch = epoch_,
           .launched_at = launched_at,

@@ -22,7 +22,8 @@ class Binding {
       absl::FunctionRef<std::optional<shadow::Range>(const shadow::AllocationMap::View&, uint64_t)>;
 
   // May come first. It has the map's entries fetched into the cache while the caller goes on.
-  absl::Status Begin(Kernel& kernel, const std::shared_ptr<Context>& context, const LaunchRequest& request);
+  absl::Status Begin(Kernel& kernel, const std::shared_ptr<Context>& context,
+                     const LaunchRequest& request);
 
   // Picks the twin that is fastest for these bounds, building it if need be.
   absl::Status Bind(Kernel& kernel, const std::shared_ptr<Context>& context,
@@ -34,7 +35,7 @@ class Binding {
 
   // Unless the twin has no function, these complete the arguments, in this order.
   LaunchFacts Facts(const LaunchRequest& request, report::StackId launched_at,
-                      report::StackId switched_at) const;
+                    report::StackId switched_at) const;
   std::span<const std::byte> RecordedBytes() {
     const sass::TwinLayout& layout = twin_->layout();
     return parameters_->bytes().first(layout.mirror_offset.value_or(layout.slots_offset));

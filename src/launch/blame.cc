@@ -162,10 +162,10 @@ std::vector<std::pair<report::Argument, report::Allocation>> TensorsOf(const Lau
     const uint64_t pointer = WordAt(launch.parameters, at);
     const std::optional<report::Argument> argument = ArgumentAt(layout, at);
     if (!argument || !CouldBePointer(pointer)) continue;
-    const bool trusted = !argument->member_offset ||
-                         std::ranges::any_of(layout.roots, [&](const sass::Root& root) {
-                           return root.kind == sass::Root::Kind::kParameter && root.place == at;
-                         });
+    const bool trusted =
+        !argument->member_offset || std::ranges::any_of(layout.roots, [&](const sass::Root& root) {
+          return root.kind == sass::Root::Kind::kParameter && root.place == at;
+        });
     if (!trusted && rooted) continue;
     const shadow::AllocationMap::View map(shadow::Allocations());
     std::optional<shadow::Record> tensor = map.LiveAt(pointer, launch.epoch);

@@ -72,7 +72,8 @@ class Context {
   std::atomic<bool> unsettled_{false};
   std::atomic<bool> destroyed_{false};
   std::atomic<bool> faulted_{false};
-  const std::shared_ptr<std::atomic<CUresult>> last_wait_ = std::make_shared<std::atomic<CUresult>>();
+  const std::shared_ptr<std::atomic<CUresult>> last_wait_ =
+      std::make_shared<std::atomic<CUresult>>();
 
   std::mutex mutex_;
   std::atomic<uint64_t> device_page_{0}, posts_{0}, map_{0}, stamps_{0};  // For twins.

@@ -4,12 +4,15 @@
 #include <array>
 #include <bit>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/status.h"
 #include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/guarded.h"
 #include "launch/monitor.h"
 #include "launch/sampler.h"
+#include "launch/selection.h"
+#include "launch/streams.h"
 
 namespace cushadow::launch {
 namespace {
@@ -48,6 +51,17 @@ void PutTwinsIn(Parts& parts) {
   });
 }
 
+// Returns whether there were any twins.
+bool PutOriginalsIn(Parts& parts) {
+  bool any = false;
+  Each(parts, [&](GraphKernel& kernel) {
+    any |= kernel.installed();
+    if (kernel.installed())
+      kernel.InstallOriginal([&](const auto& launch) { return SetInGraph(kernel, launch); });
+  });
+  return any;
+}
+
 // Returns whether all are good.
 bool CheckTransfers(Parts& parts) {
   bool good = true;
@@ -65,7 +79,38 @@ Executable::Executable(CUgraph graph)
       replay_(context_ ? context_->TakeReplaySlot() : 0) {}
 
 Executable::~Executable() {
+  NoteChange();
   if (replay_ != 0) context_->ReturnReplaySlot(replay_);
+}
+
+void Executable::NoteChange() {
+  if (quiet_ != nullptr && !context_->destroyed()) CUSHADOW_DRIVER(cuGraphExecDestroy)(quiet_);
+  quiet_ = nullptr;
+  edition_ = Edition::kOwn;
+  watched_frees_.reset();
+  ForgetPlans();
+}
+
+void Executable::ForgetPlans() {
+  for (std::optional<ReplayPlan>& plan : plans_) plan.reset();
+}
+
+void Executable::MakeQuietEdition(CUgraphExec handle) {
+  bool possible = replay_ != 0 && TheSelection().varies() &&
+                  std::ranges::all_of(parts_, [](const auto& each) { return each.second.plain; });
+  Each(parts_,
+       [&](GraphKernel& kernel) { possible &= kernel.status().ok() || !kernel.installed(); });
+  if (!possible) return;
+  const absl::Cleanup restore = [&] { PutOriginalsIn(parts_); };
+  Each(parts_, [&](GraphKernel& kernel) {
+    possible &= kernel.InstallQuiet([&](const auto& launch) { return SetInGraph(kernel, launch); });
+  });
+  cuuint64_t flags = 0;
+  CUSHADOW_DRIVER(cuGraphExecGetFlags)(handle, &flags);
+  flags &= CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+  if (possible &&
+      CUSHADOW_DRIVER(cuGraphInstantiateWithFlags)(&quiet_, graph, flags) != CUDA_SUCCESS)
+    quiet_ = nullptr;
 }
 
 CUresult Executable::CopyFrom(CUgraph source, CUgraphNode owner, Call call) {
@@ -77,27 +122,20 @@ CUresult Executable::CopyFrom(CUgraph source, CUgraphNode owner, Call call) {
     PutTwinsIn(fresh);
   });
   CUresult result = call();
-  bool any = false;
-  Each(fresh, [&](GraphKernel& kernel) {
-    any |= kernel.installed();
-    if (kernel.installed())
-      kernel.InstallOriginal([&](const auto& launch) { return SetInGraph(kernel, launch); });
-  });
-  if (result != CUDA_SUCCESS && any) {
+  if (PutOriginalsIn(fresh) && result != CUDA_SUCCESS) {
     const absl::Status refusal = DriverStatus(result, "take a graph of twins");
     result = call();
     Each(fresh, [&](GraphKernel& kernel) { kernel.GiveUp(refusal); });
   }
   if (result == CUDA_ERROR_INVALID_VALUE) Guarded([&] { CheckTransfers(fresh); });
   if (result != CUDA_SUCCESS) return result;
-  plan_.reset();
+  NoteChange();
   if (owner == nullptr) {
     parts_.clear();
     shape_ = std::move(shape);
   }
   for (auto& [node, part] : fresh) parts_[node] = std::move(part);
   addressable_ = owner == nullptr && source == graph;
-  watched_frees_.reset();
   return result;
 }
 
@@ -105,6 +143,7 @@ CUresult Executable::SetKernel(CUgraphExec handle, CUgraphNode node,
                                const CUDA_KERNEL_NODE_PARAMS& launch, Call call) {
   const CUresult result = call();
   if (result != CUDA_SUCCESS) return result;
+  NoteChange();
   Guarded([&] {
     auto kernel = std::make_unique<GraphKernel>(node, launch, context_, replay_);
     if (!ShunConstants(*kernel, parts_))
@@ -117,9 +156,7 @@ CUresult Executable::SetKernel(CUgraphExec handle, CUgraphNode node,
         if (part.kernels[i]->node() == node) place = &part.kernels[i];
       }
     }
-    plan_.reset();
     (place != nullptr ? *place : parts_[node].kernels.emplace_back()) = std::move(kernel);
-    watched_frees_.reset();
   });
   return result;
 }
@@ -129,18 +166,17 @@ void Executable::SetTransfer(CUgraphNode node, const Transfer& transfer) {
       parts_, [&](const auto& each) { return each.second.transfers.contains(node); });
   (inner != parts_.end() ? inner->second : parts_[node])
       .transfers.insert_or_assign(node, GraphCopy(transfer, DeviceOf(context_.get())));
-  watched_frees_.reset();
+  NoteChange();
 }
 
 void Executable::SetEvent(CUgraphNode node, CUevent event, bool recorded) {
   (recorded ? parts_[node].recorded : parts_[node].awaited) = {event};
-  watched_frees_.reset();
+  NoteChange();
 }
 
 void Executable::SetEnabled(CUgraphNode node, bool enabled) {
   if (const auto part = parts_.find(node); part != parts_.end()) part->second.enabled = enabled;
-  plan_.reset();
-  watched_frees_.reset();
+  NoteChange();
 }
 
 void Executable::ForgetNode(CUgraphNode node) {
@@ -148,10 +184,11 @@ void Executable::ForgetNode(CUgraphNode node) {
   Each(parts_, [&](GraphKernel& kernel) { addressable_ &= kernel.node() != node; });
 }
 
-void Executable::BeforeReplay(CUgraphExec handle, CUstream stream) {
+CUgraphExec Executable::BeforeReplay(CUgraphExec handle, CUstream stream) {
   last_replay_.reset();
   if (replay_ != 0) Prepare(handle, stream);
   Plan().Count(1);
+  return edition_ == Edition::kQuiet ? quiet_ : handle;
 }
 
 void Executable::CancelReplay() {
@@ -166,7 +203,7 @@ void Executable::Prepare(CUgraphExec handle, CUstream stream) {
     if (!CheckTransfers(parts_)) watched_frees_.reset();
     order_.reset();
   }
-  ChooseTwins(handle);
+  ChooseEdition(stream);
   if (!order_ || order_->stream() != stream) PlanOrder(stream);
   bool changed = false;
   const auto give_up = [&](GraphKernel& kernel, const absl::Status& reason) {
@@ -180,44 +217,41 @@ void Executable::Prepare(CUgraphExec handle, CUstream stream) {
   }
   for (GraphKernel* kernel : Plan().constant_readers()) {
     if (!kernel->ReadsWrittenConstants()) continue;
-    if (const absl::Status status = kernel->Refresh(stream); !status.ok()) give_up(*kernel, status);
+    if (const absl::Status status = kernel->Refresh(edition_, stream); !status.ok())
+      give_up(*kernel, status);
   }
-  if (changed) plan_.reset();
+  if (changed) ForgetPlans();
   context_->NoteTwinLaunch();
 }
 
 ReplayPlan& Executable::Plan() {
-  if (plan_) return *plan_;
-  plan_.emplace(shape_);
+  std::optional<ReplayPlan>& plan = plans_[static_cast<int>(edition_)];
+  if (plan) return *plan;
+  plan.emplace(shape_, edition_);
   for (const auto& [node, part] : parts_) {
-    if (part.enabled) plan_->AddNode(node, part.kernels, part.hidden);
+    if (part.enabled) plan->AddNode(node, part.kernels, part.hidden);
   }
-  return *plan_;
+  return *plan;
 }
 
-void Executable::ChooseTwins(CUgraphExec handle) {
-  Selection& selection = TheSelection();
-  const Treatment treatment = selection.Next(Plan().selected());
-  if (!addressable_) return;
-  const bool watching = selection.otherwise() == Treatment::kWatch;
-  const bool sampled = watching && TheSampler().Draw();
-  if (sampled) TheSampler().Pay(Plan().Duration() / 4);
-  if (std::exchange(chosen_for_, {{treatment, sampled}}) == std::pair(treatment, sampled)) return;
-
-  const auto began = std::chrono::steady_clock::now();
-  bool changed = false;
-  Each(parts_, [&](GraphKernel& kernel) {
-    const bool selected = treatment == Treatment::kCheck && kernel.kernel().selected();
-    const bool once = kernel.TakeFresh() && watching;
-    if (once) chosen_for_.reset();
-    const bool bare = !selected && !sampled && !once && !(watching && kernel.Dangling());
-    changed |= kernel.Switch(
-        bare, [&](const auto& launch) { return SetInExecutable(handle, kernel, launch); });
-  });
-  if (!changed) return;
-  plan_.reset();
-  // The driver takes about as long again, at the launch.
-  if (watching) TheSampler().Pay(2 * (std::chrono::steady_clock::now() - began));
+void Executable::ChooseEdition(CUstream stream) {
+  const Treatment treatment = TheSelection().Next(Plan().selected());
+  // The driver runs one executable's replays in turn. Only a stream orders those of two.
+  const shadow::Home home = HomeOf(stream);
+  if (std::exchange(last_stream_, home).value_or(home) != home) {
+    if (quiet_ != nullptr) NoteChange();
+    if (std::exchange(ran_quietly_, false) && !AllContexts().capturing())
+      context_->Settle(std::chrono::seconds(5));
+  }
+  if (quiet_ == nullptr) return;
+  bool check = treatment == Treatment::kCheck || (treatment == Treatment::kWatch && unseen_);
+  if (!check && treatment == Treatment::kWatch && TheSampler().Draw()) {
+    check = true;
+    TheSampler().Pay(Plan().Duration() / 4);
+  }
+  unseen_ &= !check;
+  ran_quietly_ |= !check;
+  edition_ = check ? Edition::kOwn : Edition::kQuiet;
 }
 
 void Executable::Read(CUgraphNode node, Part& part) {
@@ -235,6 +269,11 @@ void Executable::Read(CUgraphNode node, Part& part) {
              type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
     ++part.hidden;
   }
+  constexpr std::array kPlain = {CU_GRAPH_NODE_TYPE_KERNEL,      CU_GRAPH_NODE_TYPE_MEMCPY,
+                                 CU_GRAPH_NODE_TYPE_MEMSET,      CU_GRAPH_NODE_TYPE_GRAPH,
+                                 CU_GRAPH_NODE_TYPE_EMPTY,       CU_GRAPH_NODE_TYPE_WAIT_EVENT,
+                                 CU_GRAPH_NODE_TYPE_EVENT_RECORD};
+  part.plain &= std::ranges::count(kPlain, type) != 0;
   part.copies |= type == CU_GRAPH_NODE_TYPE_MEMCPY;
   ReadWithoutKernels(node, type, part);
 }
@@ -284,8 +323,8 @@ void Executable::RenewBounds(CUgraphExec handle) {
       if (kernel.Outdated(map)) outdated.push_back(&kernel);
     });
   }
-  if (!outdated.empty()) plan_.reset();
-  chosen_for_.reset();
+  if (!outdated.empty()) ForgetPlans();
+  unseen_ |= !outdated.empty();
   for (GraphKernel* kernel : outdated) {
     if (addressable_) {
       kernel->InstallTwin(
@@ -297,7 +336,9 @@ void Executable::RenewBounds(CUgraphExec handle) {
   }
   // Such a pointer can become good again without any free.
   Each(parts_, [&](GraphKernel& kernel) {
-    if (kernel.Dangling()) watched_frees_.reset();
+    if (!kernel.Dangling()) return;
+    watched_frees_.reset();
+    unseen_ = true;
   });
 }
 
@@ -307,11 +348,12 @@ absl::Status Executable::Announce(CUstream stream, shadow::StreamOrder::Mark mar
                      .mark = std::move(mark),
                      .launched_at = report::CaptureStack(report::NativeDepth::kDeep),
                      .stamped = true};
+  const bool quiet = edition_ == Edition::kQuiet;
   std::optional<abi::MapSnapshot> snapshot;
   {
     shadow::AllocationMap::View map(shadow::Allocations());
     record.epoch = map.epoch();
-    snapshot = map.Snapshot();
+    snapshot = quiet ? abi::MapSnapshot() : map.Snapshot();
   }
   if (!snapshot) return absl::ResourceExhaustedError(kMapIsFull);
   last_replay_ = TheMonitor().history().Add(std::move(record), {});
@@ -325,7 +367,8 @@ absl::Status Executable::Announce(CUstream stream, shadow::StreamOrder::Mark mar
                                           : replay_ + i * sizeof(uint64_t);
     writes[i].writeValue.value64 = stamps ? 1 : words[i];
   }
-  return DriverStatus(CUSHADOW_DRIVER(cuStreamBatchMemOp)(stream, writes.size(), writes.data(), 0),
+  const std::span needed = std::span(writes).last(quiet ? 1 : writes.size());
+  return DriverStatus(CUSHADOW_DRIVER(cuStreamBatchMemOp)(stream, needed.size(), needed.data(), 0),
                       "announce its replay");
 }
 

@@ -13,7 +13,6 @@
 #include "launch/graph_kernel.h"
 #include "launch/replay_order.h"
 #include "launch/replay_plan.h"
-#include "launch/selection.h"
 
 namespace cushadow::launch {
 
@@ -29,6 +28,7 @@ class Executable {
     std::vector<CUevent> awaited, recorded;
     int hidden = 0;  // Conditional bodies, and whatever else the driver does not show.
     bool copies = false;
+    bool plain = true;  // We would hear of any change to it, and it can be instantiated twice.
     bool enabled = true;
   };
   using Parts = absl::flat_hash_map<CUgraphNode, Part>;
@@ -47,8 +47,12 @@ class Executable {
   void SetEvent(CUgraphNode node, CUevent event, bool recorded);
   void SetEnabled(CUgraphNode node, bool enabled);
   void ForgetNode(CUgraphNode node);
-  // It is counted first: the monitor may end the process before the driver has returned.
-  void BeforeReplay(CUgraphExec handle, CUstream stream);
+  // After the first CopyFrom. It lasts until the program changes anything.
+  void MakeQuietEdition(CUgraphExec handle);
+
+  // Returns the executable to launch. The replay is counted first: the monitor may end the process
+  // before the driver has returned.
+  CUgraphExec BeforeReplay(CUgraphExec handle, CUstream stream);
   // If the driver then refused it.
   void CancelReplay();
 
@@ -60,8 +64,10 @@ class Executable {
   void ReadWithoutKernels(CUgraphNode node, CUgraphNodeType type, Part& part);
   bool MemoryChanged();
   void PlanOrder(CUstream stream);
-  ReplayPlan& Plan();
-  void ChooseTwins(CUgraphExec handle);
+  void NoteChange();
+  void ForgetPlans();
+  ReplayPlan& Plan();  // Of the current edition.
+  void ChooseEdition(CUstream stream);
   void Prepare(CUgraphExec handle, CUstream stream);
   void RenewBounds(CUgraphExec handle);
 
@@ -75,9 +81,12 @@ class Executable {
   std::optional<uint64_t> watched_frees_;
   GraphShape shape_;
   std::optional<ReplayOrder> order_;
-  std::optional<ReplayPlan> plan_;
-  // What the twins were last chosen for, unless some were chosen only for that one replay.
-  std::optional<std::pair<Treatment, bool>> chosen_for_;
+  std::array<std::optional<ReplayPlan>, 2> plans_;  // By edition.
+  CUgraphExec quiet_ = nullptr;
+  Edition edition_ = Edition::kOwn;  // Of the latest replay.
+  bool unseen_ = true;               // Whether its bounds have changed since they were last used.
+  bool ran_quietly_ = false;
+  std::optional<shadow::Home> last_stream_;
   std::optional<uint64_t> last_replay_;
 };
 

@@ -31,9 +31,9 @@ constexpr size_t kMaxCandidates = 8;
 constexpr std::array kOfHardware = {CUDA_ERROR_ECC_UNCORRECTABLE, CUDA_ERROR_NVLINK_UNCORRECTABLE,
                                     CUDA_ERROR_CONTAINED};
 constexpr std::array kOfKernels = {
-    CUDA_ERROR_ILLEGAL_ADDRESS,      CUDA_ERROR_LAUNCH_TIMEOUT,      CUDA_ERROR_ASSERT,
-    CUDA_ERROR_HARDWARE_STACK_ERROR, CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_MISALIGNED_ADDRESS,
-    CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_INVALID_PC,         CUDA_ERROR_LAUNCH_FAILED,
+    CUDA_ERROR_ILLEGAL_ADDRESS,       CUDA_ERROR_LAUNCH_TIMEOUT,      CUDA_ERROR_ASSERT,
+    CUDA_ERROR_HARDWARE_STACK_ERROR,  CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_MISALIGNED_ADDRESS,
+    CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_INVALID_PC,          CUDA_ERROR_LAUNCH_FAILED,
     CUDA_ERROR_TENSOR_MEMORY_LEAK};
 
 bool IsFault(CUresult result) {
@@ -41,7 +41,8 @@ bool IsFault(CUresult result) {
 }
 
 sass::Hazards HazardsOf(const Unfinished& launch) {
-  return launch.record.twin ? launch.record.twin->layout().hazards : sass::Hazards{true, true, true};
+  return launch.record.twin ? launch.record.twin->layout().hazards
+                            : sass::Hazards{true, true, true};
 }
 
 bool CouldTrap(const Unfinished& launch, CUresult error) {
@@ -69,7 +70,8 @@ std::vector<Unfinished> Candidates(const std::set<const void*>& contexts, CUresu
 
 std::string Advice(std::span<const Unfinished> candidates, CUresult error) {
   const auto any = [&](auto test) { return std::ranges::any_of(candidates, test); };
-  if (error == CUDA_ERROR_ASSERT) return "the driver prints the assertion itself, before this report";
+  if (error == CUDA_ERROR_ASSERT)
+    return "the driver prints the assertion itself, before this report";
   if (std::ranges::count(kOfHardware, error) != 0) return "this error is the hardware's";
   if (error == CUDA_ERROR_LAUNCH_TIMEOUT) return "a kernel ran for longer than the display allows";
   if (candidates.empty())
@@ -86,7 +88,8 @@ std::string Advice(std::span<const Unfinished> candidates, CUresult error) {
 
 std::string ShellWord(std::string_view word) {
   const auto plain = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("_-+=/.,:@").find(c) != std::string_view::npos;
+    return absl::ascii_isalnum(c) ||
+           std::string_view("_-+=/.,:@").find(c) != std::string_view::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, plain)) return std::string(word);
   return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
@@ -124,8 +127,9 @@ report::Finding BlameFault(const std::set<const void*>& contexts, int device, CU
   if (std::ranges::any_of(candidates, unchecked) && (!asserted || candidates.size() > 1))
     fault.command = CommandToCheck(candidates);
 
-  report::Finding finding{.kind = asserted ? report::Kind::kDeviceAssert : report::Kind::kDeviceFault,
-                          .access = {.device = device}};
+  report::Finding finding{
+      .kind = asserted ? report::Kind::kDeviceAssert : report::Kind::kDeviceFault,
+      .access = {.device = device}};
   if (!candidates.empty()) {
     const report::Launch& likeliest = fault.candidates.front();
     finding.kernel = report::Demangle(likeliest.kernel);

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "launch/roots.h"
+#include "launch/streams.h"
 
 namespace cushadow::launch {
 namespace {
@@ -11,7 +12,8 @@ namespace {
 using shadow::Range;
 
 void Mix(uint64_t& hash, uint64_t value) {
-  const unsigned __int128 product = static_cast<unsigned __int128>(hash + value + 1) * 0x9ddfea08eb382d69;
+  const unsigned __int128 product =
+      static_cast<unsigned __int128>(hash + value + 1) * 0x9ddfea08eb382d69;
   hash = static_cast<uint64_t>(product ^ product >> 64);
 }
 
@@ -62,7 +64,15 @@ class Glancer {
   void LookAtRoots() {
     const Roots roots(layout_, twin_.variable_roots(), parameters_,
                       [&](uint64_t pointer) { return map_.Find(pointer); });
-    for (sass::RootId id = 0; id < layout_.roots.size(); ++id) Note(roots.Value(id), roots.RangeOf(id));
+    const shadow::Home here = HomeOf(request_.stream);
+    bool plain = true;
+    for (sass::RootId id = 0; id < layout_.roots.size(); ++id) {
+      const std::optional<Range>& range = roots.RangeOf(id);
+      Note(roots.Value(id), range);
+      plain &= range ? map_.IsKnownAtHome(range->begin, here, request_.device)
+                     : !CouldBePointer(roots.Value(id));
+    }
+    if (plain) return;  // No class is suspect, and no operand is of interest.
     for (const sass::TwinLayout::Class& each : layout_.classes) {
       if (roots.Resolve(each, glance_.operands).certain) continue;
       glance_.suspect |= std::ranges::any_of(each.lineage.added, [&](sass::RootId id) {

@@ -17,7 +17,7 @@ struct Glance {
   uint64_t scalars = 0;
   bool suspect = false;  // A pointer is in no allocation that this device may use.
   shadow::Epoch epoch = 0;
-  Operands operands;
+  Operands operands;  // Those that their own stream orders may be left out.
 };
 
 Glance GlanceAt(const Twin& twin, const LaunchRequest& request,

@@ -7,6 +7,7 @@
 #include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/monitor.h"
+#include "launch/selection.h"
 
 namespace cushadow::launch {
 
@@ -22,19 +23,22 @@ GraphKernel::GraphKernel(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch
 }
 
 GraphKernel::~GraphKernel() {
-  if (record_) TheMonitor().history().Release(*record_);
+  for (const Installed& each : installed_) {
+    if (each.record) TheMonitor().history().Release(*each.record);
+  }
   AllStamps().Return(stamp_);
 }
 
-uint64_t GraphKernel::RecordId() {
-  if (!record_) {
-    record_ = TheMonitor().history().Keep({{.name = shared_name(),
-                                            .launched_at = pinned_.recorded_at,
-                                            .device = DeviceOf(context_.get()),
-                                            .checked = status_.ok()}},
-                                          {});
+uint64_t GraphKernel::RecordId(Edition edition) {
+  std::optional<uint64_t>& record = installed_[static_cast<int>(edition)].record;
+  if (!record) {
+    record = TheMonitor().history().Keep({{.name = shared_name(),
+                                           .launched_at = pinned_.recorded_at,
+                                           .device = DeviceOf(context_.get()),
+                                           .checked = status_.ok()}},
+                                         {});
   }
-  return *record_;
+  return *record;
 }
 
 CUfunction GraphKernel::Function() const {
@@ -64,11 +68,10 @@ absl::Status GraphKernel::Prepare() {
                               report::StackId::kNone, DeviceOf(context_.get()), LastSwitch()};
   reads_constants_ = twin->has_constants();
   needs_twin_ = true;
-  has_checks_ = twin->layout().has_checks();
   return absl::OkStatus();
 }
 
-absl::Status GraphKernel::Install(Apply apply, bool bare) {
+absl::Status GraphKernel::Install(Apply apply, Edition edition) {
   std::vector<shadow::Range> reaches;
   std::vector<report::Allocation> departed;
   {
@@ -89,6 +92,8 @@ absl::Status GraphKernel::Install(Apply apply, bool bare) {
   Binding binding;
   CUSHADOW_RETURN_IF_ERROR(binding.Bind(*kernel_, context_, request, find));
   std::shared_ptr<Twin> twin = binding.twin();
+  const bool left_out = !kernel_->selected() && TheSelection().otherwise() == Treatment::kSkip;
+  const bool bare = (edition == Edition::kQuiet || left_out) && twin->layout().has_checks();
   if (bare) {
     CUSHADOW_ASSIGN_OR_RETURN(twin, kernel_->TwinIn(context_, kBare));
   }
@@ -105,9 +110,9 @@ absl::Status GraphKernel::Install(Apply apply, bool bare) {
   launch.kernelParams = binding.Arguments(*context_, *id, stamp_, replay_);
   const CUresult result = apply(launch);
   if (result == CUDA_SUCCESS) {
-    std::swap(record_, id);
-    twin_ = std::move(twin);
-    bare_ = bare;
+    Installed& installed = installed_[static_cast<int>(edition)];
+    std::swap(installed.record, id);
+    installed.twin = std::move(twin);
     reaches_ = std::move(reaches);
     operands_ = binding.operands();
   }
@@ -116,13 +121,11 @@ absl::Status GraphKernel::Install(Apply apply, bool bare) {
 }
 
 void GraphKernel::InstallTwin(Apply apply) {
-  if (needs_twin_) status_ = Install(apply, false);
-  fresh_ = true;
+  if (needs_twin_) status_ = Install(apply, Edition::kOwn);
 }
 
-bool GraphKernel::Switch(bool bare, Apply apply) {
-  if (bare == bare_ || !installed() || !has_checks_ || !status_.ok()) return false;
-  return Install(apply, bare).ok();
+bool GraphKernel::InstallQuiet(Apply apply) {
+  return !installed() || Install(apply, Edition::kQuiet).ok();
 }
 
 CUresult GraphKernel::InstallOriginal(Apply apply) { return apply(launch_); }

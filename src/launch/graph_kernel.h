@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +17,10 @@
 #include "launch/reuse.h"
 
 namespace cushadow::launch {
+
+// In watch mode, or with launches left out, a graph has a second executable with bare twins.
+// Changing the first back and forth would make each of its nodes slower for good.
+enum class Edition : uint8_t { kOwn, kQuiet };
 
 // A kernel node of an executable graph, which runs a twin if it can. One thread at a time.
 class GraphKernel {
@@ -35,7 +40,7 @@ class GraphKernel {
   Kernel& kernel() const { return *kernel_; }
   StampSlot stamp() const { return stamp_; }
   // In the History, for as long as it stays as it is.
-  uint64_t RecordId();
+  uint64_t RecordId(Edition edition);
   const Pinned& pinned() const { return pinned_; }
   const Operands& operands() const { return operands_; }
   std::shared_ptr<const std::string> shared_name() const { return {kernel_, &kernel_->name()}; }
@@ -45,7 +50,7 @@ class GraphKernel {
   void GiveUp(absl::Status reason) { status_ = std::move(reason); }
 
   // Whether the graph holds a twin for it.
-  bool installed() const { return twin_ != nullptr; }
+  bool installed() const { return Of(Edition::kOwn).twin != nullptr; }
   bool reads_constants() const { return reads_constants_; }
   bool ReadsWrittenConstants() const { return reads_constants_ && kernel_->variables_exposed(); }
 
@@ -53,24 +58,31 @@ class GraphKernel {
   void InstallTwin(Apply apply);
   CUresult InstallOriginal(Apply apply);
 
-  // Whether that twin is one without checks.
-  bool bare() const { return bare_; }
-  // Whether it has not been replayed since InstallTwin.
-  bool TakeFresh() { return std::exchange(fresh_, false); }
-  // Changes to the twin with or without checks. Returns whether there was anything to do.
-  bool Switch(bool bare, Apply apply);
+  // For the quiet edition, after InstallTwin. Returns whether it succeeded.
+  bool InstallQuiet(Apply apply);
+  bool IsBare(Edition edition) const {
+    return Of(edition).twin && Of(edition).twin->layout().variant.bare;
+  }
 
   // Whether an allocation that it points at has changed since InstallTwin, or is gone.
   bool Outdated(shadow::AllocationMap::View& map) const;
   bool Dangling() const;
 
   // Before each replay, if ReadsWrittenConstants.
-  absl::Status Refresh(CUstream stream) { return kernel_->Refresh(*twin_, Function(), stream); }
+  absl::Status Refresh(Edition edition, CUstream stream) {
+    return kernel_->Refresh(*Of(edition).twin, Function(), stream);
+  }
 
  private:
+  struct Installed {
+    std::shared_ptr<Twin> twin;
+    std::optional<uint64_t> record;
+  };
+
+  const Installed& Of(Edition edition) const { return installed_[static_cast<int>(edition)]; }
   CUfunction Function() const;
   absl::Status Prepare();
-  absl::Status Install(Apply apply, bool bare);
+  absl::Status Install(Apply apply, Edition edition);
 
   const CUgraphNode node_;
   CUDA_KERNEL_NODE_PARAMS launch_;
@@ -82,15 +94,11 @@ class GraphKernel {
   std::vector<void*> arguments_;  // Into `bytes_`.
   const StampSlot stamp_ = AllStamps().Take();
   bool needs_twin_ = false;
-  bool has_checks_ = false;
-  bool bare_ = false;
-  bool fresh_ = false;
   bool reads_constants_ = false;
   Pinned pinned_;
   std::vector<shadow::Range> reaches_;  // For each pin.
   Operands operands_;
-  std::shared_ptr<Twin> twin_;
-  std::optional<uint64_t> record_;
+  std::array<Installed, 2> installed_;
   absl::Status status_;
 };
 

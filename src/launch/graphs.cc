@@ -24,6 +24,7 @@ CUresult Graphs::Instantiate(CUgraphExec* executable, CUgraph graph, Call call) 
     executables_[*executable] = fresh;
     ++uses_[graph];
   });
+  Guarded([&] { fresh->MakeQuietEdition(*executable); });
   return result;
 }
 
@@ -46,17 +47,18 @@ CUresult Graphs::SetKernel(CUgraphExec executable, CUgraphNode node,
   return known->SetKernel(executable, node, launch, call);
 }
 
-CUresult Graphs::Launch(CUgraphExec executable, CUstream stream, Call call) {
+CUresult Graphs::Launch(CUgraphExec executable, CUstream stream,
+                        absl::FunctionRef<CUresult(CUgraphExec)> call) {
   const std::shared_ptr<Executable> known = Find(executable);
   if (!known) {
-    const CUresult result = call();
+    const CUresult result = call(executable);
     if (result == CUDA_SUCCESS)
       TheMonitor().coverage().CountUnchecked(kUnknownKernels, "their graph is unknown");
     return result;
   }
   const std::lock_guard lock(known->mutex);
-  Guarded([&] { known->BeforeReplay(executable, stream); });
-  const CUresult result = call();
+  Guarded([&] { executable = known->BeforeReplay(executable, stream); });
+  const CUresult result = call(executable);
   if (result != CUDA_SUCCESS) Guarded([&] { known->CancelReplay(); });
   return result;
 }

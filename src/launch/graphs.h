@@ -24,7 +24,8 @@ class Graphs {
   CUresult SetChild(CUgraphExec executable, CUgraphNode node, CUgraph child, Call call);
   CUresult SetKernel(CUgraphExec executable, CUgraphNode node,
                      const CUDA_KERNEL_NODE_PARAMS& launch, Call call);
-  CUresult Launch(CUgraphExec executable, CUstream stream, Call call);
+  CUresult Launch(CUgraphExec executable, CUstream stream,
+                  absl::FunctionRef<CUresult(CUgraphExec)> call);
 
   void SetEnabled(CUgraphExec executable, CUgraphNode node, bool enabled);
   void SetTransfer(CUgraphExec executable, CUgraphNode node, const Transfer& transfer);

@@ -22,7 +22,8 @@ bool Nvml(const char* name, Arguments... arguments) {
   static void* const library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
   void* const function = library != nullptr ? RealDlsym(library, name) : nullptr;
   if (function == nullptr) dlerror();
-  return function != nullptr && reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
+  return function != nullptr &&
+         reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
 }
 
 struct Gpu {

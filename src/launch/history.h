@@ -56,7 +56,6 @@ class History {
   void Cancel(uint64_t id);
   uint64_t NextId();
 
-
   // For a graph's kernel, which stays known until long after Release.
   uint64_t Keep(LaunchRecord record, std::span<const std::byte> parameters);
   void Release(uint64_t id);

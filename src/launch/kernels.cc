@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "base/options.h"
 #include "base/foresight.h"
+#include "base/options.h"
 #include "base/per_process.h"
 #include "base/status.h"
 #include "launch/driver.h"
@@ -71,7 +71,8 @@ absl::StatusOr<std::shared_ptr<Twin>> Kernel::TwinIn(const std::shared_ptr<Conte
   if (absl::IsUnavailable(twin.status())) return twin;
   const std::lock_guard lock(mutex_);
   std::erase_if(twins_, [](const Built& built) { return built.context->destroyed(); });
-  twins_.insert(twin.ok() && !variant->bare ? twins_.begin() : twins_.end(), {context, *variant, twin});
+  twins_.insert(twin.ok() && !variant->bare ? twins_.begin() : twins_.end(),
+                {context, *variant, twin});
   return twin;
 }
 
@@ -97,7 +98,9 @@ std::shared_ptr<Twin> Kernel::Extend(const std::shared_ptr<Context>& context,
   }
   // The smaller ones may still be running, or be in a graph.
   const std::lock_guard lock(mutex_);
-  const auto outdated = [&](const Built& built) { return built.context == context && !built.variant.bare; };
+  const auto outdated = [&](const Built& built) {
+    return built.context == context && !built.variant.bare;
+  };
   std::ranges::copy_if(twins_, std::back_inserter(replaced_), outdated);
   std::erase_if(twins_, outdated);
   twins_.insert(twins_.begin(), {context, variant, larger});
@@ -125,7 +128,8 @@ void Kernel::CopyAttributes(Twin& twin, CUfunction handle) {
 
 absl::Status Kernel::Refresh(Twin& twin, CUfunction handle, CUstream stream) {
   CopyAttributes(twin, handle);
-  return twin.has_constants() && variables_exposed() ? twin.MirrorConstants(stream) : absl::OkStatus();
+  return twin.has_constants() && variables_exposed() ? twin.MirrorConstants(stream)
+                                                     : absl::OkStatus();
 }
 
 void Kernel::NoteAttributesChanged(std::optional<CUfunc_cache> cache) {

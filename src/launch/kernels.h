@@ -26,7 +26,9 @@ class Kernel {
  public:
   // `module` is null if we never saw it loaded.
   Kernel(std::shared_ptr<Module> module, std::string name)
-      : module_(std::move(module)), name_(std::move(name)), selected_(ProcessOptions().Selects(name_)) {}
+      : module_(std::move(module)),
+        name_(std::move(name)),
+        selected_(ProcessOptions().Selects(name_)) {}
 
   const std::string& name() const { return name_; }
   // Whether it passes the filters on names.

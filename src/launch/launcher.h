@@ -17,9 +17,9 @@ struct LaunchRequest {
   void** arguments = nullptr;
   void** extra = nullptr;
   report::StackId forward_at = report::StackId::kNone;
-  int device = 0;  // Set once the context is known.
+  int device = 0;                   // Set once the context is known.
   std::array<uint32_t, 6> sizes{};  // Of the grid and of a block.
-  bool overlaps = false;  // It may begin before the one before it has finished.
+  bool overlaps = false;            // It may begin before the one before it has finished.
 };
 
 // Calls the driver with everything else as the program gave it.

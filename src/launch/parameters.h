@@ -17,7 +17,8 @@ class Parameters {
  public:
   // If `bare`, they are those of the same kernel's twin without checks.
   explicit Parameters(const sass::TwinLayout& layout, bool bare = false)
-      : layout_(layout), bytes_(bare ? layout.header_offset + sizeof(uint64_t) : layout.total_bytes) {
+      : layout_(layout),
+        bytes_(bare ? layout.header_offset + sizeof(uint64_t) : layout.total_bytes) {
     for (const sass::Parameter& parameter : layout.parameters)
       pointers_.push_back(&bytes_[parameter.offset]);
     pointers_.push_back(&bytes_[layout.header_offset]);

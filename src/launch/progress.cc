@@ -84,7 +84,8 @@ class Replay {
       kernel.captured_at = std::exchange(kernel.record.launched_at, replay_.record.launched_at);
       kernel.record.mark = replay_.record.mark;
       kernel.record.epoch = replay_.record.epoch;
-      if (node.earliest == kNotYet || (kernel.state == State::kBegan && kernel.began < node.earliest))
+      if (node.earliest == kNotYet ||
+          (kernel.state == State::kBegan && kernel.began < node.earliest))
         kernel.state = State::kQueued;
       node.began |= kernel.state == State::kBegan;
       latest = kernel.state == State::kQueued ? kNotYet : std::max(latest, kernel.began);

@@ -6,7 +6,7 @@
 
 namespace cushadow::launch {
 
-ReplayPlan::ReplayPlan(const GraphShape& shape) {
+ReplayPlan::ReplayPlan(const GraphShape& shape, Edition edition) : edition_(edition) {
   for (CUgraphNode node : shape.nodes) IndexOf(node);
   for (const GraphShape::Edge& edge : shape.edges) {
     const uint32_t from = IndexOf(edge.from);
@@ -26,13 +26,13 @@ void ReplayPlan::AddNode(CUgraphNode node, std::span<const std::unique_ptr<Graph
   const uint32_t index = IndexOf(node);
   hidden_ += hidden;
   for (const std::unique_ptr<GraphKernel>& kernel : kernels) {
-    outline_->nodes[index].kernels.push_back(kernel->RecordId());
+    outline_->nodes[index].kernels.push_back(kernel->RecordId(edition_));
     stamps_.emplace_back(kernel->stamp(), index);
     selected_ += kernel->kernel().selected() ? 1 : 0;
     if (kernel->installed() && kernel->reads_constants()) constant_readers_.push_back(kernel.get());
     if (!kernel->status().ok()) {
       failed_.push_back(kernel.get());
-    } else if (kernel->bare()) {
+    } else if (kernel->IsBare(edition_)) {
       ++left_out_[&kernel->kernel().left_out()];
     } else {
       ++checked_;

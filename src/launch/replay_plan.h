@@ -18,7 +18,7 @@ inline constexpr std::string_view kUnknownKernels = "(a graph's kernels)";
 // Good until any of the kernels changes.
 class ReplayPlan {
  public:
-  explicit ReplayPlan(const GraphShape& shape);
+  ReplayPlan(const GraphShape& shape, Edition edition);
 
   // `hidden` counts the kernels that the driver does not show.
   void AddNode(CUgraphNode node, std::span<const std::unique_ptr<GraphKernel>> kernels, int hidden);
@@ -36,6 +36,7 @@ class ReplayPlan {
  private:
   uint32_t IndexOf(CUgraphNode node);
 
+  const Edition edition_;
   const std::shared_ptr<GraphOutline> outline_ = std::make_shared<GraphOutline>();
   absl::flat_hash_map<CUgraphNode, uint32_t> indices_;
   std::vector<std::pair<StampSlot, uint32_t>> stamps_;  // With their nodes.

@@ -66,7 +66,9 @@ class Roots {
   }
 
   uint64_t Value(sass::RootId root) const { return roots_[root].value; }
-  const std::optional<shadow::Range>& RangeOf(sass::RootId root) const { return roots_[root].range; }
+  const std::optional<shadow::Range>& RangeOf(sass::RootId root) const {
+    return roots_[root].range;
+  }
 
   // Adds to `operands` the one that the class certainly goes by, if there is one.
   ClassRanges Resolve(const sass::TwinLayout::Class& each, Operands& operands) const {

@@ -8,8 +8,8 @@ Selection::Selection(const Options& options)
     : options_(options),
       otherwise_(options.watching() ? Treatment::kWatch : Treatment::kSkip),
       counts_(options.launch_skip != 0 || options.launch_count != 0),
-      has_window_(!options.watching() || counts_ || options.start_after != 0 ||
-                  options.check_for != 0 || !options.kernel_names.empty()),
+      has_limits_(counts_ || options.start_after != 0 || options.check_for != 0),
+      has_window_(!options.watching() || has_limits_ || !options.kernel_names.empty()),
       in_time_(options.start_after == 0) {}
 
 bool Selection::IsOn(uint64_t first, uint64_t launches) const {

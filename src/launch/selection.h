@@ -27,6 +27,9 @@ class Selection {
   // For any other.
   Treatment otherwise() const { return otherwise_; }
 
+  // Whether the options ever give another treatment than full checking to a kernel that they name.
+  bool varies() const { return has_limits_ || otherwise_ == Treatment::kWatch; }
+
   // `seconds` count from the start of CUDA.
   void NoteTime(double seconds);
   // Overrides numbers and times from now on. Returns whether full checking is on.
@@ -40,6 +43,7 @@ class Selection {
   const Options& options_;
   const Treatment otherwise_;
   const bool counts_;
+  const bool has_limits_;
   const bool has_window_;
   std::atomic<bool> in_time_;
   std::atomic<Override> override_{Override::kNone};

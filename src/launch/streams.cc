@@ -45,7 +45,8 @@ std::shared_ptr<Streams::Order::Stream> Streams::Get(CUstream stream, const Cont
   lock.lock();
   Known& known = streams_[key];
   if (!known.stream)
-    known = {shadow::Order().AddStream(owner, reinterpret_cast<uint64_t>(stream), kind), owner, stream};
+    known = {shadow::Order().AddStream(owner, reinterpret_cast<uint64_t>(stream), kind), owner,
+             stream};
   return known.stream;
 }
 

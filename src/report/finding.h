@@ -39,9 +39,11 @@ enum class Memory : uint8_t {
 };
 
 constexpr std::string_view Name(Kind kind) {
-  return std::array{"out-of-bounds", "use-after-free",       "wild-pointer", "host-pointer",
-                    "misaligned",    "shared-out-of-bounds", "wrong-device", "invalid-copy",
-                    "invalid-free",  "stream-race", "device-assert", "device-fault"}[static_cast<int>(kind)];
+  return std::array{
+      "out-of-bounds", "use-after-free",       "wild-pointer",  "host-pointer",
+      "misaligned",    "shared-out-of-bounds", "wrong-device",  "invalid-copy",
+      "invalid-free",  "stream-race",          "device-assert", "device-fault"}[static_cast<int>(
+      kind)];
 }
 constexpr std::string_view Name(Operation operation) {
   return std::array{"read", "write", "atomic", "free"}[static_cast<int>(operation)];
@@ -129,7 +131,7 @@ constexpr std::string_view Name(Launch::State state) {
 
 // What NVML knows of a GPU.
 struct Health {
-  std::optional<std::vector<uint64_t>> xids;  // If it was listening.
+  std::optional<std::vector<uint64_t>> xids;                     // If it was listening.
   std::optional<uint64_t> corrected_errors, uncorrected_errors;  // Since the driver was loaded.
 };
 

@@ -47,10 +47,14 @@ void AddOrigins(StackId captured_at, StackId forward_at, Json& json) {
 Json ToJson(std::span<const Launch> launches) {
   Json list = Json::array();
   for (const Launch& launch : launches) {
-    Json json = {{"kernel", Demangle(launch.kernel)}, {"symbol", launch.kernel},
-                 {"state", Name(launch.state)},       {"checked", launch.checked},
-                 {"device", launch.device},           {"stream", Hex(launch.stream)},
-                 {"stack", ToJson(launch.launched_at)}, {"tensors", Json::array()}};
+    Json json = {{"kernel", Demangle(launch.kernel)},
+                 {"symbol", launch.kernel},
+                 {"state", Name(launch.state)},
+                 {"checked", launch.checked},
+                 {"device", launch.device},
+                 {"stream", Hex(launch.stream)},
+                 {"stack", ToJson(launch.launched_at)},
+                 {"tensors", Json::array()}};
     AddOrigins(launch.captured_at, launch.forward_at, json);
     for (const auto& [argument, allocation] : launch.tensors)
       AddArgument(argument, json["tensors"].emplace_back(ToJson(allocation)));

@@ -171,7 +171,8 @@ size_t WalkPythonStack(std::span<PythonPosition> positions) {
     }
     const auto* code = reinterpret_cast<const void*>(Load<uintptr_t>(frame, layout.code) & ~1UL);
     // Only from 3.13 on can it be anything but code, and looking is a cache miss.
-    if (code == nullptr || (layout.minor >= 13 && Load<void*>(code, kObjectType) != python->code_type))
+    if (code == nullptr ||
+        (layout.minor >= 13 && Load<void*>(code, kObjectType) != python->code_type))
       continue;
     const bool entry = layout.owner == kAbsent ||
                        (layout.is_entry != kAbsent && Load<uint8_t>(frame, layout.is_entry) != 0);

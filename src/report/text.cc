@@ -122,7 +122,8 @@ std::string HealthText(const Health& health) {
     facts.push_back(absl::StrCat(Grouped(*health.corrected_errors), " corrected and ",
                                  Grouped(*health.uncorrected_errors), " uncorrected ECC errors"));
   }
-  return absl::StrCat("NVML reports ", facts.empty() ? "nothing" : absl::StrJoin(facts, "; "), "\n");
+  return absl::StrCat("NVML reports ", facts.empty() ? "nothing" : absl::StrJoin(facts, "; "),
+                      "\n");
 }
 
 std::string FaultText(const Finding& finding, bool full_stacks) {
@@ -232,7 +233,8 @@ std::string SummaryText(const Summary& summary) {
   if (rows > kMaxUncheckedLines)
     absl::StrAppend(&text, "unchecked: ", rows - kMaxUncheckedLines, " more; --json lists all\n");
   for (const auto& [reason, launches] : left_out)
-    absl::StrAppend(&text, "unchecked: ", Count(launches, "launch", "launches"), ": ", reason, "\n");
+    absl::StrAppend(&text, "unchecked: ", Count(launches, "launch", "launches"), ": ", reason,
+                    "\n");
   absl::StrAppend(&text, "SUMMARY: cushadow: ", Count(summary.findings, "finding", "findings"),
                   "; ", Grouped(summary.checked_launches), " of ", Grouped(summary.launches),
                   " launches checked", summary.incomplete ? "; incomplete" : "", "\n");

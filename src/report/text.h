@@ -13,7 +13,8 @@ std::string OwnLocation(StackId id);
 
 std::string FindingText(const Finding& finding, int pid, bool full_stacks);
 // `more` are left out of `launches`.
-std::string UnfinishedText(std::span<const Launch> launches, uint64_t more, int pid, bool full_stacks);
+std::string UnfinishedText(std::span<const Launch> launches, uint64_t more, int pid,
+                           bool full_stacks);
 std::string SummaryText(const Summary& summary);
 
 // Lists the program's own frames, with their source lines, or every frame if `full`.

@@ -15,7 +15,7 @@ inline bool Fits(std::string_view bytes, uint64_t offset, uint64_t size) {
 template <class T>
 T Read(std::string_view bytes, uint64_t offset = 0) {
   T value{};
-  if (Fits(bytes, offset, sizeof value)) 
+  if (Fits(bytes, offset, sizeof value))
     std::memcpy(static_cast<void*>(&value), bytes.data() + offset, sizeof value);
   return value;
 }

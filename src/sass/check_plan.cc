@@ -284,9 +284,11 @@ class Planner {
           LoopDepth(run) > 0)
         tiles.push_back(&run);
     }
-    std::ranges::stable_sort(tiles, std::greater(), [&](const Run* run) { return LoopDepth(*run); });
+    std::ranges::stable_sort(tiles, std::greater(),
+                             [&](const Run* run) { return LoopDepth(*run); });
     for (Run* run : tiles) {
-      const std::optional<UReg> last = plan_.last_maps.size() < kMost ? TakeRegister() : std::nullopt;
+      const std::optional<UReg> last =
+          plan_.last_maps.size() < kMost ? TakeRegister() : std::nullopt;
       if (!last) return;
       plan_.last_maps.push_back(*last);
       run->terms[0].tiers = {{.last_map = last}, {}};
@@ -300,7 +302,8 @@ class Planner {
       if (!std::ranges::all_of(run.terms, assign)) run.terms.clear();
       weights.resize(layout_.slots.size());
       for (const Term& term : run.terms) {
-        if (term.access.space != MemoryAccess::Space::kTile && !term.tiers.empty() && !term.tiers.front().mirror_entry)
+        if (term.access.space != MemoryAccess::Space::kTile && !term.tiers.empty() &&
+            !term.tiers.front().mirror_entry)
           weights[term.tiers.front().slot] += 1 + kLoopWeight * std::min(LoopDepth(run), 4);
       }
     }
@@ -357,7 +360,8 @@ TwinLayout BareLayout(const Kernel& kernel, const Variant& variant) {
                     .parameter_base = kernel.parameter_base,
                     .original_bytes = kernel.parameter_bytes};
   layout.header_offset = RoundUp(kernel.parameter_bytes, 16);
-  layout.slots_offset = layout.total_bytes = layout.header_offset + sizeof(abi::LaunchHeader::stamp);
+  layout.slots_offset = layout.total_bytes =
+      layout.header_offset + sizeof(abi::LaunchHeader::stamp);
   for (const Instruction& each : kernel.code) {
     layout.hazards.traps |= each.op() == Op::kBpt;
     layout.hazards.others |= (each.op() == Op::kLdl || each.op() == Op::kStl)

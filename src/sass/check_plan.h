@@ -45,7 +45,7 @@ struct Run {
   std::optional<Reg> predicate_store;  // If those two are live, where they are kept meanwhile.
   std::optional<Reg> temporary;
   bool borrows_stack_pointer = false;  // As one of those registers.
-  std::optional<Reg> spilled;  // The same, and kept in the frame meanwhile.
+  std::optional<Reg> spilled;          // The same, and kept in the frame meanwhile.
   bool narrow = false;                 // The form of its global terms' bounds.
   std::optional<Reg> sum_pair;         // For addresses that are the sum of two registers.
 };

@@ -146,7 +146,9 @@ Instruction TestBits(Pred result, Reg a, const Source& b, Pred also) {
 }
 
 Instruction TestAny(Pred result, Reg a, Reg b, Reg c) {
-  return TestBits(result, a, b).Set(field::kSourceC, c.index).Set(field::kLookupTable, kA | kB | kC);
+  return TestBits(result, a, b)
+      .Set(field::kSourceC, c.index)
+      .Set(field::kLookupTable, kA | kB | kC);
 }
 
 Instruction Setp(Pred result, Compare compare, Reg a, const Source& b, Combine combine, Pred with) {

@@ -82,7 +82,8 @@ void FastPath::EmitSave(const Run& run) {
 }
 
 void FastPath::EmitRestore(const Run& run) {
-  if (run.terms.empty() || (!run.predicate_store && !run.borrows_stack_pointer && !run.spilled)) return;
+  if (run.terms.empty() || (!run.predicate_store && !run.borrows_stack_pointer && !run.spilled))
+    return;
   if (run.predicate_store) out_.Emit(RestorePredicates(*run.predicate_store, BorrowedMask(run)));
   if (run.borrows_stack_pointer) {
     out_.Emit(Mov(kStackPointer, LoadStackTop()));

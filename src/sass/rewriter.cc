@@ -193,7 +193,8 @@ absl::Status ResolveImmediates(Kernel& kernel, const SymbolAddresses& variables)
   for (const Cubin::Relocation& relocation : kernel.relocations) {
     const Cubin::Symbol& symbol = kernel.cubin->symbols()[relocation.symbol];
     const Index index = relocation.offset / kInstructionBytes;
-    if (kernel.code[index].op() == Op::kCallAbsolute || kernel.IsReturnAddress(relocation)) continue;
+    if (kernel.code[index].op() == Op::kCallAbsolute || kernel.IsReturnAddress(relocation))
+      continue;
     const bool high = relocation.type == Cubin::Relocation::kImmediateHigh;
     const auto address = variables.find(relocation.symbol);
     if (address == variables.end() && kernel.cubin->IsLiteral(relocation.symbol)) continue;

@@ -224,7 +224,7 @@ class RunBuilder {
   RegisterSet free_;
   RegisterSet inputs_;
   bool sums_ = false;
-  RegisterSet idle_;  // No instruction is still using them.
+  RegisterSet idle_;     // No instruction is still using them.
   RegisterSet general_;  // May be overwritten.
   std::optional<std::pair<uint32_t, Pred>>
       global_;  // The last global access's class and condition.

@@ -32,7 +32,8 @@ Stamp::Stamp(const Kernel& kernel, const FlowGraph& graph, const TwinLayout& lay
 bool Stamp::FindRegisters(const RegisterSet& used) {
   constexpr int kReserved = 2;
   RegisterSet free;
-  for (int id = 2; id < std::max(kernel_.registers, kRegisters) - kReserved; ++id) free[id] = !used[id];
+  for (int id = 2; id < std::max(kernel_.registers, kRegisters) - kReserved; ++id)
+    free[id] = !used[id];
   std::array<Reg, 3> pairs{};
   for (Reg& pair : pairs) {
     const std::optional<Reg> found = FirstPair(free);
@@ -51,9 +52,10 @@ bool Stamp::FindRegisters(const RegisterSet& used) {
 
 void Stamp::EmitAtEntry() {
   // As one of ours, it would be waited for at once.
-  const Instruction read = ForFamily(ReadSpecial(pairs_[0], SpecialRegister::kBlockX), kernel_.family)
-                               .Set(field::kWriteScoreboard, kQuietScoreboard)
-                               .Stall(2);
+  const Instruction read =
+      ForFamily(ReadSpecial(pairs_[0], SpecialRegister::kBlockX), kernel_.family)
+          .Set(field::kWriteScoreboard, kQuietScoreboard)
+          .Stall(2);
   out_.Copy(read, EffectsOf(read));
   if (store_at_ != 0) return;
   EmitTest();
@@ -77,7 +79,8 @@ void Stamp::EmitStore() {
   out_.Emit(ReadSpecial(indices, SpecialRegister::kBlockY));
   out_.Emit(ReadSpecial(indices.high(), SpecialRegister::kBlockZ));
   out_.Emit(ReadSpecial(time, SpecialRegister::kThreadX));
-  out_.Emit(LoadConstant(Width::k64, address, layout_.HeaderWord(offsetof(abi::LaunchHeader, stamp))));
+  out_.Emit(
+      LoadConstant(Width::k64, address, layout_.HeaderWord(offsetof(abi::LaunchHeader, stamp))));
   out_.Emit(TestAny(later_, indices, indices.high(), time));
   out_.Emit(ReadTime(time).If(!later_));
   out_.Emit(StoreSystem(Width::k64, address, 0, time).If(!later_));

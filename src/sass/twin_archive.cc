@@ -1,8 +1,8 @@
 #include "sass/twin_archive.h"
 
 #include <algorithm>
-#include <ranges>
 #include <map>
+#include <ranges>
 #include <tuple>
 #include <type_traits>
 
@@ -26,12 +26,15 @@ CUSHADOW_MEMBERS(SourceLine, file, line)
 CUSHADOW_MEMBERS(Lineage, added, subtracted, paths)
 CUSHADOW_MEMBERS(TwinLayout::Class, lineage, ranges_offset, range_count, indexed_root, indexed)
 CUSHADOW_MEMBERS(TwinLayout::SlowSite, back, original, class_index, kind, source, function)
-CUSHADOW_MEMBERS(TwinLayout, variant, hazards, parameters, base, original_bytes, header, slots_offset,
-                 mirror, total_bytes, maps, tiles, remembers, window, roots, classes, slots, sites)
+CUSHADOW_MEMBERS(TwinLayout, variant, hazards, parameters, base, original_bytes, header,
+                 slots_offset, mirror, total_bytes, maps, tiles, remembers, window, roots, classes,
+                 slots, sites)
 CUSHADOW_MEMBERS(TwinImage, cubin, address_uses, layout, copies, constants, slow_sites)
 
 template <class T>
-concept HasMembers = requires(T value) { Members(value); };
+concept HasMembers = requires(T value) {
+  Members(value);
+};
 
 template <class T>
 void Put(std::string& out, const T& value) {

@@ -161,7 +161,9 @@ class AllocationMap {
  private:
   using Blocks = absl::btree_map<uint64_t, std::unique_ptr<Record>>;  // Boxed, for a flat tree.
 
-  static uint64_t HomeTag(Home home, int device) { return home ^ static_cast<uint64_t>(device + 1) << 48; }
+  static uint64_t HomeTag(Home home, int device) {
+    return home ^ static_cast<uint64_t>(device + 1) << 48;
+  }
   static uint64_t TagOf(const Record& record) {
     return record.tensor ? HomeTag(record.home, record.device) : 0;
   }

@@ -13,7 +13,8 @@ class Regions {
  public:
   void Add(uint64_t begin, uint64_t end) {
     const uint64_t first = begin >> kRegionBits;
-    for (uint64_t region = first; region <= std::min(end >> kRegionBits, first + kRegions); ++region)
+    for (uint64_t region = first; region <= std::min(end >> kRegionBits, first + kRegions);
+         ++region)
       words_[region % kRegions / 64] |= uint64_t{1} << region % 64;
     lowest_ = std::min(lowest_.load(), begin);
     highest_ = std::max(highest_.load(), end);

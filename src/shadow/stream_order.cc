@@ -55,12 +55,14 @@ void StreamOrder::Advance(Stream& stream) {
   now_.store(stream.last.tick = Now() + 1, std::memory_order_relaxed);
 }
 
-std::shared_ptr<StreamOrder::Stream> StreamOrder::AddStream(const void* context, uint64_t handle, Kind kind) {
+std::shared_ptr<StreamOrder::Stream> StreamOrder::AddStream(const void* context, uint64_t handle,
+                                                            Kind kind) {
   const std::lock_guard lock(mutex_);
   std::unique_ptr<Context>& owner = contexts_[context];
   if (!owner) owner = std::make_unique<Context>();
   if (kind == Kind::kLegacy && owner->legacy) return owner->legacy;
-  auto stream = std::make_shared<Stream>(Stream{*owner, kind, {std::make_shared<Timeline>(Timeline{context, handle}), 0}});
+  auto stream = std::make_shared<Stream>(
+      Stream{*owner, kind, {std::make_shared<Timeline>(Timeline{context, handle}), 0}});
   if (kind == Kind::kLegacy) owner->legacy = stream;
   (kind == Kind::kBlocking ? owner->blocking : owner->others).insert(stream);
   return stream;
@@ -77,7 +79,8 @@ void StreamOrder::RemoveStream(const std::shared_ptr<Stream>& stream) {
   if (orphans.size() > kMaxOrphans) orphans.front().timeline->finished = orphans.front().tick;
 }
 
-StreamOrder::Mark StreamOrder::Queue(Stream& stream, std::span<const uint64_t> allocations, const Work& work) {
+StreamOrder::Mark StreamOrder::Queue(Stream& stream, std::span<const uint64_t> allocations,
+                                     const Work& work) {
   const std::lock_guard lock(mutex_);
   Advance(stream);
   for (const uint64_t begin : allocations) {

@@ -27,7 +27,9 @@ def the_launch(result, kind, kernel):
 
 @MODES
 def test_assertion_names_its_launch_and_tensor(run, mode):
-    launch = the_launch(run.checked(PYTHON, SCRIPT, "assertion", options=mode), "device-assert", "insist")
+    launch = the_launch(
+        run.checked(PYTHON, SCRIPT, "assertion", options=mode), "device-assert", "insist"
+    )
     assert (launch["checked"], launch["state"]) == (mode == (), "began")
     assert [(each["argument"], each["size"]) for each in launch["tensors"]] == [(0, 128)]
 
@@ -80,7 +82,11 @@ def test_fault_in_a_checked_launch_points_to_the_hardware(fake):
     finding = result.finding
     assert (finding["kind"], finding["kernel"]) == ("device-fault", "histogram")
     assert finding["advice"].endswith("none was bad, so this points to the driver or the hardware")
-    assert finding["nvml"] == {"xids": [94], "corrected_ecc_errors": 1234, "uncorrected_ecc_errors": 2}
+    assert finding["nvml"] == {
+        "xids": [94],
+        "corrected_ecc_errors": 1234,
+        "uncorrected_ecc_errors": 2,
+    }
     assert "NVML reports Xid 94; 1,234 corrected and 2 uncorrected ECC errors" in result.stderr
 
 
@@ -140,5 +146,10 @@ def test_signal_lists_what_has_not_finished(run, mode):
         finally:
             os.killpg(job.pid, signal.SIGKILL)
     record = json.loads(run.log.read_text().splitlines()[0])
-    found = [(each["state"], source_line(each["stack"], SCRIPT)[-9:]) for each in record["launches"]]
-    assert (record["type"], found) == ("unfinished", [("began", "# CULPRIT"), ("queued", " # QUEUED")])
+    found = [
+        (each["state"], source_line(each["stack"], SCRIPT)[-9:]) for each in record["launches"]
+    ]
+    assert (record["type"], found) == (
+        "unfinished",
+        [("began", "# CULPRIT"), ("queued", " # QUEUED")],
+    )

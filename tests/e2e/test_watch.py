@@ -42,7 +42,9 @@ def test_what_follows_from_shapes_or_pointers_is_caught_at_once(run, name, kind)
 
 
 def test_what_follows_from_data_is_caught_by_a_sample(run):
-    assert unchecked(run.checked(PYTHON, SCRIPT, "near_index", options=UNSAMPLED)) == {"gather": 199}
+    assert unchecked(run.checked(PYTHON, SCRIPT, "near_index", options=UNSAMPLED)) == {
+        "gather": 199
+    }
     result = run.checked(PYTHON, SCRIPT, "near_index", options=["--mode=watch"])
     assert result.finding["kind"] == "out-of-bounds"
 
@@ -50,6 +52,12 @@ def test_what_follows_from_data_is_caught_by_a_sample(run):
 def test_only_a_graphs_first_replay_is_checked_without_a_budget(run):
     result = run.checked(PYTHON, SCRIPT, "replays", "none", options=UNSAMPLED)
     assert unchecked(result) == {"fill": 6, "insist": 18, "gather": 6}
+
+
+@pytest.mark.parametrize(("how", "output"), [("arguments", "[2]\n"), ("stream", "[1]\n")])
+def test_a_graph_that_changes_is_checked_from_then_on(run, how, output):
+    result = run.checked(PYTHON, SCRIPT, "changing_graph", how, options=UNSAMPLED)
+    assert (unchecked(result), result.stdout) == ({"fill": 2}, output)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +74,9 @@ def test_only_a_graphs_first_replay_is_checked_without_a_budget(run):
     ],
 )
 def test_selection(fake, options, how, left_out):
-    assert unchecked(fake.checked(PYTHON, SCRIPT, "phases", how, options=options.split())) == left_out
+    assert (
+        unchecked(fake.checked(PYTHON, SCRIPT, "phases", how, options=options.split())) == left_out
+    )
 
 
 def test_late_start_reaches_a_graph_that_is_already_running(run):

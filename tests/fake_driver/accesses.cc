@@ -85,8 +85,8 @@ void Lane::AccessGlobal() {
   constexpr int kAdd = 0;
   constexpr int kExchange = 8;
   // A reduction cannot exchange, and has another use for that bit.
-  const int operation =
-      instruction_.Int(field::kAtomicOperation) & (instruction_.op() == Op::kRedg ? ~kExchange : ~0);
+  const int operation = instruction_.Int(field::kAtomicOperation) &
+                        (instruction_.op() == Op::kRedg ? ~kExchange : ~0);
   if (access.bytes != 4 || (operation != kAdd && operation != kExchange))
     throw Fault("cannot run this atomic");
   auto& word = *reinterpret_cast<uint32_t*>(at);

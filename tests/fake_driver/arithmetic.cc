@@ -196,8 +196,10 @@ bool Lane::Compute() {
     SetResult(value(2));
   } else if (name == "S2R" || name == "S2UR" || name == "CS2R") {
     static uint64_t time = uint64_t{1} << 40;
-    const bool timer = instruction_.Get(field::kSpecialRegister) == static_cast<uint64_t>(SpecialRegister::kGlobalTimer);
-    SetResult(timer ? time += 100 : Special(), name == "CS2R" && instruction_.Has(field::kWideClock) ? 2 : 1);
+    const bool timer = instruction_.Get(field::kSpecialRegister) ==
+                       static_cast<uint64_t>(SpecialRegister::kGlobalTimer);
+    SetResult(timer ? time += 100 : Special(),
+              name == "CS2R" && instruction_.Has(field::kWideClock) ? 2 : 1);
   } else if (name == "PRMT") {
     const uint64_t both = uint64_t{value(2)} << 32 | value(0);
     uint32_t result = 0;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <cstring>
 #include <list>
 
 #include "state.h"

@@ -220,8 +220,9 @@ class Warp {
         thread.state = name == "BAR" ? State::kAtBarrier : State::kExited;
       });
     } else {
-      constexpr std::array kIgnored = {"NOP",    "YIELD",    "DEPBAR", "LDGDEPBAR",    "MEMBAR",
-                                       "ERRBAR", "WARPSYNC", "FENCE",  "UTMACMDFLUSH", "CCTL", "LEPC"};
+      constexpr std::array kIgnored = {"NOP",          "YIELD",  "DEPBAR",   "LDGDEPBAR",
+                                       "MEMBAR",       "ERRBAR", "WARPSYNC", "FENCE",
+                                       "UTMACMDFLUSH", "CCTL",   "LEPC"};
       return std::ranges::find(kIgnored, name) != kIgnored.end();
     }
     return true;

@@ -8,6 +8,7 @@ import sys
 import time
 
 from driver import Gpu, array, call, capturing, empty, make, read, write, zeros
+from graphs import graph_of, node_of
 
 STEPS, LATE, FAR = 40, 30, 1 << 36
 
@@ -105,6 +106,22 @@ def replays(gpu, kind):
     call("cuGraphLaunch", executable, 0)  # CULPRIT
     call("cuGraphLaunch", executable, 0)
     call("cuCtxSynchronize")
+
+
+def changing_graph(gpu, how):
+    """After three replays it gets other arguments, or another stream."""
+    out = zeros(32)
+    graph, node = graph_of(node_of(gpu, "fill", out, 32, 1))
+    executable, stream = make("cuGraphInstantiateWithFlags", graph, 0), 0
+    for replay in range(6):
+        if replay == 3 and how == "stream":
+            stream = make("cuStreamCreate", 1)
+        elif replay == 3:
+            launch = node_of(gpu, "fill", out, 32, 2)
+            call("cuGraphExecKernelNodeSetParams_v2", executable, node, launch)
+        call("cuGraphLaunch", executable, stream)
+    call("cuCtxSynchronize")
+    print(read(out, 1))
 
 
 def survives(gpu):

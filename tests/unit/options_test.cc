@@ -17,7 +17,8 @@ TEST(Options, AnyPathSurvivesTheEnvironment) {
 }
 
 TEST(Options, FiltersAndNumbersSurviveTheEnvironment) {
-  const Options written{.watch_budget = 0.25, .kernel_names = {"kne=a", "kns=b"}, .launch_skip = 1UL << 40};
+  const Options written{
+      .watch_budget = 0.25, .kernel_names = {"kne=a", "kns=b"}, .launch_skip = 1UL << 40};
   Options read;
   ASSERT_TRUE(read.Parse(written.Serialize()).ok());
   EXPECT_EQ(read.watch_budget, 0.25);
@@ -41,8 +42,10 @@ TEST(Options, MistakesAreNamed) {
   EXPECT_EQ(error("keep_going:full-stacks=0"), "");
   EXPECT_EQ(error("colour=1"), "unknown option 'colour'");
   EXPECT_EQ(error("redzone=-1"), "option 'redzone' needs a whole number, not '-1'");
-  EXPECT_EQ(error("start-after=nan"), "option 'start-after' needs a number that is not negative, not 'nan'");
-  EXPECT_EQ(error("kernel-name=fill"), "option 'kernel-name' takes kne=MANGLED_NAME or kns=PART, not 'fill'");
+  EXPECT_EQ(error("start-after=nan"),
+            "option 'start-after' needs a number that is not negative, not 'nan'");
+  EXPECT_EQ(error("kernel-name=fill"),
+            "option 'kernel-name' takes kne=MANGLED_NAME or kns=PART, not 'fill'");
   EXPECT_EQ(error("json"), "option 'json' needs a value");
   EXPECT_EQ(error("json='a"), "a quote is not closed");
 }
