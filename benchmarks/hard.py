@@ -17,7 +17,7 @@ LAYERS, WIDTH, HEADS, VOCABULARY, CONTEXT, BATCH = 12, 768, 12, 50257, 1024, 4
 ROWS, COLUMNS, PICKS = 1 << 20, 64, 1 << 21
 
 
-class Layer(torch.nn.Module):
+class Layer(torch.nn.Module):  # type: ignore[misc]
     """Of a decoder of GPT-2's size, with a cache of keys and values that has a fixed length."""
 
     def __init__(self) -> None:

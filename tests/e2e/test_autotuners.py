@@ -4,7 +4,7 @@ import json
 
 from conftest import PYTHON, ROOT, needs
 
-TUNE = PYTHON, ROOT / "benchmarks/autotuners.py", "triton", "inductor"
+TUNE = PYTHON, ROOT / "benchmarks/winners.py", "triton", "inductor"
 STAND_IN = """
 import os
 class FileCacheManager:
