@@ -54,6 +54,15 @@ function(nvcc output source)
   set(nvcc_outputs ${nvcc_outputs} ${output} PARENT_SCOPE)
 endfunction()
 
+function(use_precompiled_headers)
+  foreach(target ${ARGN})
+    target_precompile_headers(${target} REUSE_FROM cushadow_base)
+    # As they were compiled. A program would get -fPIE.
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+    target_compile_options(${target} PRIVATE -fPIC)
+  endforeach()
+endfunction()
+
 add_subdirectory(src)
 add_subdirectory(examples EXCLUDE_FROM_ALL)
 add_subdirectory(benchmarks EXCLUDE_FROM_ALL)

@@ -10,6 +10,7 @@ endfunction()
 
 add_folder(base absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::statusor
            absl::str_format absl::strings Threads::Threads ${CMAKE_DL_LIBS})
+target_precompile_headers(cushadow_base PRIVATE base/precompiled.h)
 add_folder(report cushadow_base absl::symbolize nlohmann_json::nlohmann_json ${UNWIND_LIBRARY})
 add_folder(shadow cushadow_report)
 add_folder(sass cushadow_base ${ZSTD_LIBRARY} ${LZ4_LIBRARY})
@@ -46,3 +47,9 @@ target_compile_definitions(cushadow PRIVATE CUSHADOW_VERSION="${PROJECT_VERSION}
 target_link_libraries(cushadow PRIVATE cushadow_launch)
 target_link_options(cushadow PRIVATE ${self_contained})
 set_target_properties(cushadow PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+use_precompiled_headers(cushadow_report cushadow_shadow cushadow_sass cushadow_launch cushadow_cupti
+                        cushadow_preload cushadow)
+
+# GCC folds two inlined vectors' identical functions into one, and then warns of the other's size.
+set_source_files_properties(launch/launcher.cc PROPERTIES COMPILE_OPTIONS -Wno-array-bounds)

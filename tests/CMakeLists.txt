@@ -91,5 +91,7 @@ add_executable(unit_tests ${unit_sources})
 target_compile_definitions(unit_tests PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(unit_tests PRIVATE cushadow_launch GTest::gmock GTest::gtest_main)
 
+use_precompiled_headers(cubin_tool unit_tests)
+
 add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_nvml fake_driver old_fake_driver linked_client cubin_tool
                   unit_tests arena ${fake_runtimes})

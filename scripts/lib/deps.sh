@@ -23,21 +23,34 @@ need_platform() {
     die "these scripts need Debian or Ubuntu; docs/development.md shows how to build elsewhere"
 }
 
+as_root() { if ((EUID)); then sudo "$@"; else "$@"; fi; }
+
+update_package_lists() {
+  as_root apt-get update -qq >&2 || say "some package lists could not be updated"
+}
+
 need_packages() {
-  local package missing=() sudo=()
+  local package missing=()
   for package; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
       missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  if ((EUID)); then
-    command -v sudo >/dev/null || die "please run as root: apt-get install ${missing[*]}"
-    sudo=(sudo)
-  fi
+  ((EUID == 0)) || command -v sudo >/dev/null || die "please run as root: apt-get install ${missing[*]}"
   say "installing ${missing[*]}"
-  "${sudo[@]}" apt-get update -qq >&2 || say "some package lists could not be updated"
-  quietly "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+  update_package_lists
+  quietly as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y --no-install-recommends "${missing[@]}"
+}
+
+# Sets $llvm to the newest release that apt has, up to 22. That one skips the libraries' headers,
+# which makes it twice as fast.
+need_clang_tidy() {
+  apt-cache show clang-tidy-22 &>/dev/null || update_package_lists
+  for llvm in {22..14}; do
+    apt-cache show "clang-tidy-$llvm" &>/dev/null && break
+  done
+  need_packages "clang-tidy-$llvm" "clang-$llvm"
 }
 
 need_wheels() {

@@ -13,7 +13,9 @@
 #include "frameworks/torch_allocator.h"
 #include "launch/devices.h"
 #include "launch/driver.h"
+#include "launch/fallbacks.h"
 #include "launch/guarded.h"
+#include "launch/quarantine_budget.h"
 #include "launch/reuse.h"
 #include "shadow/quarantine.h"
 

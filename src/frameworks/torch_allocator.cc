@@ -13,6 +13,7 @@
 #include "frameworks/torch_blocks.h"
 #include "frameworks/torch_host.h"
 #include "frameworks/torch_slots.h"
+#include "launch/fallbacks.h"
 #include "launch/guarded.h"
 #include "launch/reuse.h"
 

@@ -11,7 +11,7 @@
 #include "frameworks/spare_blocks.h"
 #include "frameworks/tensors.h"
 #include "launch/guarded.h"
-#include "launch/reuse.h"
+#include "launch/quarantine_budget.h"
 #include "launch/streams.h"
 #include "shadow/quarantine.h"
 

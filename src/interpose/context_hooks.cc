@@ -34,8 +34,7 @@ void AfterContextEnded(CUcontext context, shadow::Epoch seen) {
     shadow::Allocations().ChangeGrants(
         [&](shadow::Grants& grants) { grants.EndPeerAccess(gone->device()); });
   }
-  shadow::Allocations().RemoveOwnedBy(context, seen,
-                                      report::CaptureStack(report::NativeDepth::kDeep));
+  shadow::Allocations().RemoveOwnedBy(context, seen, report::CaptureStack());
 }
 
 }  // namespace cushadow::interpose

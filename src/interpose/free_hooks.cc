@@ -2,6 +2,7 @@
 
 #include "base/per_process.h"
 #include "interpose/lifetime.h"
+#include "launch/quarantine_budget.h"
 #include "launch/reuse.h"
 #include "launch/streams.h"
 #include "shadow/quarantine.h"
@@ -25,8 +26,6 @@ struct Held {
 struct Quarantines {
   shadow::Quarantine<Held> waiting, in_order;
 };
-
-report::StackId Here() { return report::CaptureStack(report::NativeDepth::kDeep); }
 
 void Release(std::span<const Held> blocks) {
   for (const Held& held : blocks) {
@@ -106,7 +105,7 @@ class OneFree {
     if (!request_.stream && block_ && block_->owner != nullptr)
       launch::NoteIdle(ContextOf(*block_), asked_);
     const std::optional<Record> gone =
-        shadow::Allocations().RemoveBlock(request_.address, seen_, Here());
+        shadow::Allocations().RemoveBlock(request_.address, seen_, report::CaptureStack());
     return gone && launch::NoteFreed(*gone, request_.stream);
   }
 
@@ -186,11 +185,11 @@ bool StillMapped(CUdeviceptr begin) {
 }
 
 void ForgetBlock(uint64_t begin, shadow::Epoch seen) {
-  shadow::Allocations().RemoveBlock(begin, seen, Here());
+  shadow::Allocations().RemoveBlock(begin, seen, report::CaptureStack());
 }
 
 void ForgetMappings(shadow::Range range, shadow::Epoch seen) {
-  shadow::Allocations().Unmap(range, seen, Here());
+  shadow::Allocations().Unmap(range, seen, report::CaptureStack());
 }
 
 void ReportIfRefused(CUresult result, std::string_view call, uint64_t address) {

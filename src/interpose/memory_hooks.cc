@@ -7,6 +7,7 @@
 #include "base/per_process.h"
 #include "launch/context.h"
 #include "launch/devices.h"
+#include "launch/reuse.h"
 #include "report/symbols.h"
 
 namespace cushadow::interpose {
@@ -33,7 +34,7 @@ Record NewBlock(uint64_t begin, uint64_t bytes, Memory memory, uint64_t padding 
                 .bytes = bytes,
                 .memory = memory,
                 .device = launch::DeviceOf(context.get()),
-                .allocated_at = report::CaptureStack(report::NativeDepth::kDeep)},
+                .allocated_at = report::CaptureStack()},
                padding,
                context && !outlives_context ? context->handle() : nullptr};
   block.undivided = memory == Memory::kPooled;

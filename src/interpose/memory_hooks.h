@@ -7,7 +7,7 @@
 #include "interpose/free_hooks.h"
 #include "interpose/hook.h"
 #include "launch/launcher.h"
-#include "launch/reuse.h"
+#include "launch/quarantine_budget.h"
 #include "report/finding.h"
 
 namespace cushadow::interpose {

@@ -12,8 +12,6 @@
 namespace cushadow::launch {
 namespace {
 
-report::StackId Here() { return report::CaptureStack(report::NativeDepth::kDeep); }
-
 // What a captured transfer is known by, and pinned from.
 struct Addresses {
   explicit Addresses(const Transfer& transfer)
@@ -25,8 +23,8 @@ struct Addresses {
 };
 
 Pinned PinTransfer(const Transfer& transfer, int device) {
-  return {PinPointers(Addresses(transfer).bytes(), {}), Here(), report::StackId::kNone, device,
-          LastSwitch()};
+  return {PinPointers(Addresses(transfer).bytes(), {}), report::CaptureStack(),
+          report::StackId::kNone, device, LastSwitch()};
 }
 
 class EagerCopy {
@@ -53,7 +51,7 @@ class EagerCopy {
     shadow::Work work;
     if (!survey.abroad.empty()) {
       work = {.call = request_.call,
-              .queued_at = Here(),
+              .queued_at = report::CaptureStack(),
               .forward_at = request_.forward_at,
               .stream = reinterpret_cast<uint64_t>(request_.stream),
               .device = device_};
@@ -77,7 +75,7 @@ class EagerCopy {
  private:
   void Report(report::Finding finding) const {
     finding.call = request_.call;
-    finding.launched_at = Here();
+    finding.launched_at = report::CaptureStack();
     finding.forward_at = request_.forward_at;
     if (finding.mismatch) finding.mismatch->switched_at = LastSwitch();
     TheMonitor().Report(finding);
@@ -152,7 +150,7 @@ bool GraphCopy::Check() {
     if (!verdict.finding || verdict.only_if_refused) continue;
     report::Finding& finding = *verdict.finding;
     finding.call = call();
-    finding.launched_at = Here();
+    finding.launched_at = report::CaptureStack();
     finding.captured_at = pinned_.recorded_at;
     if (finding.mismatch) finding.mismatch->switched_at = pinned_.switched_at;
     TheMonitor().Report(finding);

@@ -17,58 +17,9 @@
 namespace cushadow::launch {
 namespace {
 
-using Parts = Executable::Parts;
-
-template <class Visit>
-void Each(Parts& parts, Visit visit) {
-  for (auto& [node, part] : parts) {
-    for (const auto& kernel : part.kernels) visit(*kernel);
-  }
-}
-
-CUresult SetInGraph(const GraphKernel& kernel, const CUDA_KERNEL_NODE_PARAMS& launch) {
-  return CUSHADOW_DRIVER_OR_FIRST(cuGraphKernelNodeSetParams, kernel.node(), &launch);
-}
-
 CUresult SetInExecutable(CUgraphExec handle, const GraphKernel& kernel,
                          const CUDA_KERNEL_NODE_PARAMS& launch) {
   return CUSHADOW_DRIVER_OR_FIRST(cuGraphExecKernelNodeSetParams, handle, kernel.node(), &launch);
-}
-
-// A twin has its own copy of the constants, which a copy inside the graph would not reach.
-bool ShunConstants(GraphKernel& kernel, const Parts& parts) {
-  const bool shun = kernel.ReadsWrittenConstants() &&
-                    std::ranges::any_of(parts, [](const auto& part) { return part.second.copies; });
-  if (shun)
-    kernel.GiveUp(absl::UnimplementedError("its graph may write the constants that it reads"));
-  return shun;
-}
-
-void PutTwinsIn(Parts& parts) {
-  Each(parts, [&](GraphKernel& kernel) {
-    if (!ShunConstants(kernel, parts))
-      kernel.InstallTwin([&](const auto& launch) { return SetInGraph(kernel, launch); });
-  });
-}
-
-// Returns whether there were any twins.
-bool PutOriginalsIn(Parts& parts) {
-  bool any = false;
-  Each(parts, [&](GraphKernel& kernel) {
-    any |= kernel.installed();
-    if (kernel.installed())
-      kernel.InstallOriginal([&](const auto& launch) { return SetInGraph(kernel, launch); });
-  });
-  return any;
-}
-
-// Returns whether all are good.
-bool CheckTransfers(Parts& parts) {
-  bool good = true;
-  for (auto& [owner, part] : parts) {
-    for (auto& [node, transfer] : part.transfers) good &= !part.enabled || transfer.Check();
-  }
-  return good;
 }
 
 }  // namespace
@@ -98,11 +49,11 @@ void Executable::ForgetPlans() {
 void Executable::MakeQuietEdition(CUgraphExec handle) {
   bool possible = replay_ != 0 && TheSelection().varies() &&
                   std::ranges::all_of(parts_, [](const auto& each) { return each.second.plain; });
-  Each(parts_,
-       [&](GraphKernel& kernel) { possible &= kernel.status().ok() || !kernel.installed(); });
+  EachKernel(parts_,
+             [&](GraphKernel& kernel) { possible &= kernel.status().ok() || !kernel.installed(); });
   if (!possible) return;
   const absl::Cleanup restore = [&] { PutOriginalsIn(parts_); };
-  Each(parts_, [&](GraphKernel& kernel) {
+  EachKernel(parts_, [&](GraphKernel& kernel) {
     possible &= kernel.InstallQuiet([&](const auto& launch) { return SetInGraph(kernel, launch); });
   });
   cuuint64_t flags = 0;
@@ -114,18 +65,19 @@ void Executable::MakeQuietEdition(CUgraphExec handle) {
 }
 
 CUresult Executable::CopyFrom(CUgraph source, CUgraphNode owner, Call call) {
-  Parts fresh;
+  GraphParts fresh;
   GraphShape shape;
   Guarded([&] {
     if (owner == nullptr) shape = GraphShape::Of(source);
-    for (CUgraphNode node : NodesOf(source)) Read(node, fresh[owner != nullptr ? owner : node]);
+    for (CUgraphNode node : NodesOf(source))
+      fresh[owner != nullptr ? owner : node].Read(node, context_, replay_);
     PutTwinsIn(fresh);
   });
   CUresult result = call();
   if (PutOriginalsIn(fresh) && result != CUDA_SUCCESS) {
     const absl::Status refusal = DriverStatus(result, "take a graph of twins");
     result = call();
-    Each(fresh, [&](GraphKernel& kernel) { kernel.GiveUp(refusal); });
+    EachKernel(fresh, [&](GraphKernel& kernel) { kernel.GiveUp(refusal); });
   }
   if (result == CUDA_ERROR_INVALID_VALUE) Guarded([&] { CheckTransfers(fresh); });
   if (result != CUDA_SUCCESS) return result;
@@ -181,7 +133,7 @@ void Executable::SetEnabled(CUgraphNode node, bool enabled) {
 
 void Executable::ForgetNode(CUgraphNode node) {
   addressable_ &= !parts_.contains(node);
-  Each(parts_, [&](GraphKernel& kernel) { addressable_ &= kernel.node() != node; });
+  EachKernel(parts_, [&](GraphKernel& kernel) { addressable_ &= kernel.node() != node; });
 }
 
 CUgraphExec Executable::BeforeReplay(CUgraphExec handle, CUstream stream) {
@@ -211,7 +163,7 @@ void Executable::Prepare(CUgraphExec handle, CUstream stream) {
     changed = true;
   };
   if (const absl::Status status = Announce(stream, order_->Queue()); !status.ok()) {
-    Each(parts_, [&](GraphKernel& kernel) {
+    EachKernel(parts_, [&](GraphKernel& kernel) {
       if (kernel.installed()) give_up(kernel, status);
     });
   }
@@ -254,50 +206,6 @@ void Executable::ChooseEdition(CUstream stream) {
   edition_ = check ? Edition::kOwn : Edition::kQuiet;
 }
 
-void Executable::Read(CUgraphNode node, Part& part) {
-  CUgraphNodeType type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
-  CUSHADOW_DRIVER(cuGraphNodeGetType)(node, &type);
-  CUDA_KERNEL_NODE_PARAMS launch{};
-  CUgraph child = nullptr;
-  if (type == CU_GRAPH_NODE_TYPE_KERNEL &&
-      CUSHADOW_DRIVER_OR_FIRST(cuGraphKernelNodeGetParams, node, &launch) == CUDA_SUCCESS) {
-    part.kernels.push_back(std::make_unique<GraphKernel>(node, launch, context_, replay_));
-  } else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
-             CUSHADOW_DRIVER(cuGraphChildGraphNodeGetGraph)(node, &child) == CUDA_SUCCESS) {
-    for (CUgraphNode inner : NodesOf(child)) Read(inner, part);
-  } else if (type == CU_GRAPH_NODE_TYPE_KERNEL || type == CU_GRAPH_NODE_TYPE_GRAPH ||
-             type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
-    ++part.hidden;
-  }
-  constexpr std::array kPlain = {CU_GRAPH_NODE_TYPE_KERNEL,      CU_GRAPH_NODE_TYPE_MEMCPY,
-                                 CU_GRAPH_NODE_TYPE_MEMSET,      CU_GRAPH_NODE_TYPE_GRAPH,
-                                 CU_GRAPH_NODE_TYPE_EMPTY,       CU_GRAPH_NODE_TYPE_WAIT_EVENT,
-                                 CU_GRAPH_NODE_TYPE_EVENT_RECORD};
-  part.plain &= std::ranges::count(kPlain, type) != 0;
-  part.copies |= type == CU_GRAPH_NODE_TYPE_MEMCPY;
-  ReadWithoutKernels(node, type, part);
-}
-
-void Executable::ReadWithoutKernels(CUgraphNode node, CUgraphNodeType type, Part& part) {
-  CUDA_MEMCPY3D copy{};
-  CUDA_MEMSET_NODE_PARAMS set{};
-  CUevent event = nullptr;
-  const int device = DeviceOf(context_.get());
-  if (type == CU_GRAPH_NODE_TYPE_MEMCPY &&
-      CUSHADOW_DRIVER(cuGraphMemcpyNodeGetParams)(node, &copy) == CUDA_SUCCESS) {
-    part.transfers.try_emplace(node, TransferOf(copy), device);
-  } else if (type == CU_GRAPH_NODE_TYPE_MEMSET &&
-             CUSHADOW_DRIVER(cuGraphMemsetNodeGetParams)(node, &set) == CUDA_SUCCESS) {
-    part.transfers.try_emplace(node, TransferOf(set), device);
-  } else if (type == CU_GRAPH_NODE_TYPE_WAIT_EVENT &&
-             CUSHADOW_DRIVER(cuGraphEventWaitNodeGetEvent)(node, &event) == CUDA_SUCCESS) {
-    part.awaited.push_back(event);
-  } else if (type == CU_GRAPH_NODE_TYPE_EVENT_RECORD &&
-             CUSHADOW_DRIVER(cuGraphEventRecordNodeGetEvent)(node, &event) == CUDA_SUCCESS) {
-    part.recorded.push_back(event);
-  }
-}
-
 bool Executable::MemoryChanged() {
   const uint64_t now = shadow::AllocationMap::View(shadow::Allocations()).watched_frees();
   return std::exchange(watched_frees_, now) != now;
@@ -319,7 +227,7 @@ void Executable::RenewBounds(CUgraphExec handle) {
   std::vector<GraphKernel*> outdated;
   {
     shadow::AllocationMap::View map(shadow::Allocations());
-    Each(parts_, [&](GraphKernel& kernel) {
+    EachKernel(parts_, [&](GraphKernel& kernel) {
       if (kernel.Outdated(map)) outdated.push_back(&kernel);
     });
   }
@@ -335,7 +243,7 @@ void Executable::RenewBounds(CUgraphExec handle) {
     }
   }
   // Such a pointer can become good again without any free.
-  Each(parts_, [&](GraphKernel& kernel) {
+  EachKernel(parts_, [&](GraphKernel& kernel) {
     if (!kernel.Dangling()) return;
     watched_frees_.reset();
     unseen_ = true;
@@ -346,7 +254,7 @@ absl::Status Executable::Announce(CUstream stream, shadow::StreamOrder::Mark mar
   CUSHADOW_RETURN_IF_ERROR(context_->Prepare());
   LaunchFacts record{.outline = Plan().outline(),
                      .mark = std::move(mark),
-                     .launched_at = report::CaptureStack(report::NativeDepth::kDeep),
+                     .launched_at = report::CaptureStack(),
                      .stamped = true};
   const bool quiet = edition_ == Edition::kQuiet;
   std::optional<abi::MapSnapshot> snapshot;

@@ -5,12 +5,9 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
-#include "launch/copies.h"
-#include "launch/graph_kernel.h"
+#include "launch/graph_parts.h"
 #include "launch/replay_order.h"
 #include "launch/replay_plan.h"
 
@@ -20,18 +17,6 @@ namespace cushadow::launch {
 class Executable {
  public:
   using Call = absl::FunctionRef<CUresult()>;
-
-  // What one node of a graph runs.
-  struct Part {
-    std::vector<std::unique_ptr<GraphKernel>> kernels;
-    absl::flat_hash_map<CUgraphNode, GraphCopy> transfers;
-    std::vector<CUevent> awaited, recorded;
-    int hidden = 0;  // Conditional bodies, and whatever else the driver does not show.
-    bool copies = false;
-    bool plain = true;  // We would hear of any change to it, and it can be instantiated twice.
-    bool enabled = true;
-  };
-  using Parts = absl::flat_hash_map<CUgraphNode, Part>;
 
   explicit Executable(CUgraph graph);
   Executable(const Executable&) = delete;
@@ -60,8 +45,6 @@ class Executable {
   std::mutex mutex;
 
  private:
-  void Read(CUgraphNode node, Part& part);
-  void ReadWithoutKernels(CUgraphNode node, CUgraphNodeType type, Part& part);
   bool MemoryChanged();
   void PlanOrder(CUstream stream);
   void NoteChange();
@@ -76,7 +59,7 @@ class Executable {
 
   const std::shared_ptr<Context> context_;
   const uint64_t replay_;
-  Parts parts_;
+  GraphParts parts_;
   bool addressable_ = true;  // Whether our kernels' nodes are those of `graph`.
   std::optional<uint64_t> watched_frees_;
   GraphShape shape_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/mix.h"
 #include "launch/roots.h"
 #include "launch/streams.h"
 
@@ -11,11 +12,7 @@ namespace {
 
 using shadow::Range;
 
-void Mix(uint64_t& hash, uint64_t value) {
-  const unsigned __int128 product =
-      static_cast<unsigned __int128>(hash + value + 1) * 0x9ddfea08eb382d69;
-  hash = static_cast<uint64_t>(product ^ product >> 64);
-}
+void Mix(uint64_t& hash, uint64_t value) { hash = Mixed(hash, value); }
 
 class Glancer {
  public:

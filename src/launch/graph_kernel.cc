@@ -19,7 +19,7 @@ GraphKernel::GraphKernel(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch
       replay_(replay),
       kernel_(AllKernels().Get(Function())) {
   status_ = Prepare();
-  if (!needs_twin_) pinned_.recorded_at = report::CaptureStack(report::NativeDepth::kDeep);
+  if (!needs_twin_) pinned_.recorded_at = report::CaptureStack();
 }
 
 GraphKernel::~GraphKernel() {
@@ -63,8 +63,7 @@ absl::Status GraphKernel::Prepare() {
   launch_.extra = nullptr;
   std::optional<Pinned> captured = AllCaptures().Find(kernel_.get(), bytes_);
   pinned_ = captured ? *std::move(captured)
-                     : Pinned{PinPointers(bytes_, twin->variable_roots()),
-                              report::CaptureStack(report::NativeDepth::kDeep),
+                     : Pinned{PinPointers(bytes_, twin->variable_roots()), report::CaptureStack(),
                               report::StackId::kNone, DeviceOf(context_.get()), LastSwitch()};
   reads_constants_ = twin->has_constants();
   needs_twin_ = true;

@@ -6,6 +6,7 @@
 #include "launch/binding.h"
 #include "launch/devices.h"
 #include "launch/driver.h"
+#include "launch/fallbacks.h"
 #include "launch/guarded.h"
 #include "launch/pins.h"
 #include "launch/roots.h"
@@ -27,10 +28,10 @@ absl::Status NoteCaptured(const LaunchRequest& request) {
   if (twin->function() == nullptr) return absl::OkStatus();
   Parameters parameters(twin->layout());
   CUSHADOW_RETURN_IF_ERROR(parameters.Take(request.arguments, request.extra));
-  AllCaptures().Add(kernel.get(), parameters.original(),
-                    {PinPointers(parameters.original(), twin->variable_roots()),
-                     report::CaptureStack(report::NativeDepth::kDeep), request.forward_at,
-                     DeviceOf(context.get()), LastSwitch()});
+  AllCaptures().Add(
+      kernel.get(), parameters.original(),
+      {PinPointers(parameters.original(), twin->variable_roots()), report::CaptureStack(),
+       request.forward_at, DeviceOf(context.get()), LastSwitch()});
   return absl::OkStatus();
 }
 
@@ -71,7 +72,7 @@ class EagerLaunch {
       TheMonitor().coverage().CountUnchecked(kernel_->name(), failure_.message());
     }
     if (!context_) return;
-    LaunchFacts facts = FactsOf(report::CaptureStack(report::NativeDepth::kDeep));
+    LaunchFacts facts = FactsOf(report::CaptureStack());
     facts.name = {kernel_, &kernel_->name()};
     facts.checked = !left_out_ && failure_.ok();
     Record(std::move(facts), {}, {});
@@ -133,7 +134,7 @@ class EagerLaunch {
     }
     Binding binding;
     CUSHADOW_RETURN_IF_ERROR(binding.Begin(*kernel_, context_, request_));
-    const report::StackId launched_at = report::CaptureStack(report::NativeDepth::kDeep);
+    const report::StackId launched_at = report::CaptureStack();
     CUSHADOW_RETURN_IF_ERROR(
         binding.Bind(*kernel_, context_, request_,
                      [](const auto& map, uint64_t pointer) { return map.Find(pointer); }));
@@ -152,7 +153,7 @@ class EagerLaunch {
     Parameters parameters(twin->layout(), true);
     CUSHADOW_RETURN_IF_ERROR(parameters.Take(request_.arguments, request_.extra));
     Roots::Prefetch(twin->layout(), parameters.original());
-    const report::StackId launched_at = report::CaptureOuterStack(report::NativeDepth::kDeep);
+    const report::StackId launched_at = report::CaptureOuterStack();
     const Glance glance = GlanceAt(*twin, request_, parameters.original());
     choice_ = TheSampler().Choose(glance);
     if (choice_.check) return Check();
@@ -169,7 +170,7 @@ class EagerLaunch {
     CUSHADOW_ASSIGN_OR_RETURN(const std::shared_ptr<Twin> bare, kernel_->TwinIn(context_, kBare));
     Parameters parameters(bare->layout());
     CUSHADOW_RETURN_IF_ERROR(parameters.Take(request_.arguments, request_.extra));
-    LaunchFacts facts = FactsOf(report::CaptureOuterStack(report::NativeDepth::kDeep));
+    LaunchFacts facts = FactsOf(report::CaptureOuterStack());
     facts.twin = bare;
     facts.epoch = shadow::Allocations().Now();
     return RunBare(*bare, std::move(facts), {}, parameters);

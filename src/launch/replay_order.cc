@@ -1,5 +1,6 @@
 #include "launch/replay_order.h"
 
+#include "launch/fallbacks.h"
 #include "launch/streams.h"
 
 namespace cushadow::launch {
@@ -30,8 +31,7 @@ shadow::StreamOrder::Mark ReplayOrder::Queue() {
   shadow::StreamOrder& order = shadow::Order();
   for (CUevent event : awaited_) order.Wait(*stream, AllStreams().PointOf(event));
   shadow::StreamOrder::Mark mark = order.Queue(*stream);
-  const report::StackId here =
-      uses_.empty() ? report::StackId::kNone : report::CaptureStack(report::NativeDepth::kDeep);
+  const report::StackId here = uses_.empty() ? report::StackId::kNone : report::CaptureStack();
   for (auto& [survey, work] : uses_) {
     work.queued_at = here;
     order.Queue(*stream, survey.abroad, work);

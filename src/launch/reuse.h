@@ -25,12 +25,6 @@ struct Survey {
 
 Survey SurveyOperands(std::span<const Operand> operands, CUstream stream, int device);
 
-// Counts launches that have only such a block's bounds, and says so the first time.
-void NoteBlockBounds(const report::Allocation& divided, int launches = 1);
-
-// Says once that some allocator's tensors are not known, in a notice and in the summary.
-void NoteFallback(const std::string& reason);
-
 // After a free in the order of `stream`, or by the host without one. Returns whether other work
 // may still be using the memory: then it must not go into quarantine before it is reissued.
 bool NoteFreed(const shadow::Record& freed, std::optional<CUstream> stream);
@@ -43,9 +37,5 @@ void ForgetUses(shadow::Range range);
 
 // For a free of an address that `call` cannot take.
 void ReportBadFree(std::string_view call, uint64_t address);
-
-// How many bytes an allocator may keep in quarantine now. None while memory is short.
-uint64_t QuarantineBudget();
-void NoteOutOfMemory();
 
 }  // namespace cushadow::launch

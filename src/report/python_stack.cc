@@ -8,10 +8,12 @@
 #include <mutex>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/mix.h"
 #include "base/per_process.h"
 #include "report/notice.h"
 
@@ -19,6 +21,7 @@ namespace cushadow::report {
 namespace {
 
 constexpr int kAbsent = -1;
+constexpr size_t kMaxFrames = 128;
 
 // Byte offsets into CPython's structures, for default (not debug, not free-threaded) builds.
 struct Layout {
@@ -46,6 +49,7 @@ constexpr int kFirstShimOwner = 3;  // Frames of such owners mark a call from na
 
 struct Interpreter {
   Layout layout;
+  uint64_t (*hash_stack)(const void* state);
   const void* (*thread_state)();
   int (*line_of)(const void* code, int offset);
   void* code_type;
@@ -57,6 +61,47 @@ T Load(const void* object, ptrdiff_t offset) {
   std::memcpy(&value, static_cast<const char*>(object) + offset, sizeof value);
   return value;
 }
+
+const void* TopFrame(const Layout& layout, const void* state) {
+  const void* frame = Load<const void*>(state, layout.top_frame);
+  if (frame == nullptr || layout.top_frame_indirect == kAbsent) return frame;
+  return Load<const void*>(frame, layout.top_frame_indirect);
+}
+
+bool IsShim(const Layout& layout, const void* frame) {
+  return layout.owner != kAbsent && Load<uint8_t>(frame, layout.owner) >= kFirstShimOwner;
+}
+
+bool IsEntry(const Layout& layout, const void* frame) {
+  return layout.owner == kAbsent ||
+         (layout.is_entry != kAbsent && Load<uint8_t>(frame, layout.is_entry) != 0);
+}
+
+// One for each layout, and without a branch on the kind of frame: every hook runs it.
+template <size_t Index>
+uint64_t HashStack(const void* state) {
+  constexpr Layout kLayout = kLayouts[Index];
+  uint64_t hash = 0;
+  size_t count = 0;
+  for (const void* frame = TopFrame(kLayout, state); frame != nullptr && count < kMaxFrames;
+       frame = Load<const void*>(frame, kLayout.previous)) {
+    const uint64_t real = IsShim(kLayout, frame) ? 0 : 1;
+    count += real;
+    if constexpr (kLayout.bytecode == kAbsent) {
+      hash = Mixed(Mixed(hash, Load<uint64_t>(frame, kLayout.code)),
+                   Load<uint32_t>(frame, kLayout.instruction));
+    } else {  // It points into its code object, and is even.
+      const auto instruction = Load<uint64_t>(frame, kLayout.instruction);
+      hash = Mixed(hash, (instruction + (IsEntry(kLayout, frame) ? 1 : 0)) & -real);
+    }
+  }
+  return count == 0 ? 0 : hash | 1;
+}
+
+constexpr auto kHashers = []<size_t... Index>(std::index_sequence<Index...>) {
+  return std::array{&HashStack<Index>...};
+}
+(std::make_index_sequence<kLayouts.size()>());
 
 struct DescribedCode {
   std::mutex mutex;
@@ -89,7 +134,8 @@ std::optional<Interpreter> FindInterpreter() {
                              Symbol<void*>("_Py_PrintReferences") == nullptr;
   for (const Layout& layout : kLayouts) {
     if (!default_build || !version.starts_with(absl::StrCat("3.", layout.minor, "."))) continue;
-    const Interpreter found{layout, Symbol<const void* (*)()>("PyGILState_GetThisThreadState"),
+    const Interpreter found{layout, kHashers[&layout - kLayouts.data()],
+                            Symbol<const void* (*)()>("PyGILState_GetThisThreadState"),
                             Symbol<int (*)(const void*, int)>("PyCode_Addr2Line"),
                             Symbol<void*>("PyCode_Type")};
     if (found.thread_state == nullptr || found.line_of == nullptr || found.code_type == nullptr) {
@@ -153,32 +199,31 @@ int32_t BytecodeOffset(const Layout& layout, const void* frame, const void* code
 
 }  // namespace
 
-size_t WalkPythonStack(std::span<PythonPosition> positions) {
+std::vector<PythonPosition> WalkPythonStack() {
   const std::optional<Interpreter>& python = TheInterpreter();
   const void* state = python ? python->thread_state() : nullptr;
-  if (state == nullptr) return 0;
-  const Layout layout = python->layout;
-  const void* frame = Load<const void*>(state, layout.top_frame);
-  if (frame != nullptr && layout.top_frame_indirect != kAbsent) {
-    frame = Load<const void*>(frame, layout.top_frame_indirect);
-  }
+  if (state == nullptr) return {};
+  const Layout& layout = python->layout;
+  std::vector<PythonPosition> positions;
   size_t count = 0;
-  for (; frame != nullptr && count < positions.size();
+  for (const void* frame = TopFrame(layout, state); frame != nullptr && count < kMaxFrames;
        frame = Load<const void*>(frame, layout.previous)) {
-    if (layout.owner != kAbsent && Load<uint8_t>(frame, layout.owner) >= kFirstShimOwner) {
-      if (count > 0) positions[count - 1].called_from_native = 1;
+    if (IsShim(layout, frame)) {
+      if (!positions.empty()) positions.back().called_from_native = true;
       continue;
     }
+    ++count;
     const auto* code = reinterpret_cast<const void*>(Load<uintptr_t>(frame, layout.code) & ~1UL);
-    // Only from 3.13 on can it be anything but code, and looking is a cache miss.
-    if (code == nullptr ||
-        (layout.minor >= 13 && Load<void*>(code, kObjectType) != python->code_type))
-      continue;
-    const bool entry = layout.owner == kAbsent ||
-                       (layout.is_entry != kAbsent && Load<uint8_t>(frame, layout.is_entry) != 0);
-    positions[count++] = {code, BytecodeOffset(layout, frame, code), entry ? 1 : 0};
+    if (code != nullptr && Load<void*>(code, kObjectType) == python->code_type)
+      positions.push_back({code, BytecodeOffset(layout, frame, code), IsEntry(layout, frame)});
   }
-  return count;
+  return positions;
+}
+
+uint64_t HashPythonStack() {
+  const std::optional<Interpreter>& python = TheInterpreter();
+  const void* state = python ? python->thread_state() : nullptr;
+  return state == nullptr ? 0 : python->hash_stack(state);
 }
 
 Frame DescribePythonFrame(const PythonPosition& position) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <vector>
 
 #include "report/frame.h"
 
@@ -12,13 +12,14 @@ namespace cushadow::report {
 struct PythonPosition {
   const void* code;
   int32_t bytecode_offset;
-  // Nonzero if native code called this frame, so that it is the last of one interpreter call.
-  int32_t called_from_native;
+  bool called_from_native;  // So it is the last frame of one call of the interpreter.
 };
 
-// Fills `positions`, innermost first, and returns how many. None if this is not a Python thread
-// or the interpreter's layout is unknown.
-size_t WalkPythonStack(std::span<PythonPosition> positions);
+// Innermost first. None if this is not a Python thread or the interpreter's layout is unknown.
+std::vector<PythonPosition> WalkPythonStack();
+
+// Of what WalkPythonStack would give, and far quicker. Zero if that is nothing.
+uint64_t HashPythonStack();
 
 // Only valid while the frame that WalkPythonStack saw is still running on this thread.
 Frame DescribePythonFrame(const PythonPosition& position);

@@ -1,14 +1,13 @@
 #include "report/stack.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 #include <mutex>
 #include <string_view>
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
 #include "base/foresight.h"
+#include "base/mix.h"
 #include "base/per_process.h"
 #include "base/spin_lock.h"
 #include "report/native_stack.h"
@@ -18,7 +17,6 @@
 namespace cushadow::report {
 namespace {
 
-constexpr size_t kMaxPythonFrames = 128;
 constexpr size_t kMaxFramesUnderPython = 56;  // Those beyond are nearly all the interpreter's.
 static_assert(static_cast<size_t>(NativeDepth::kDeep) <= kMaxNativeFrames);
 
@@ -35,7 +33,7 @@ struct Table {
 
   // Shortcuts keyed by addresses, good for one generation of Python's code objects.
   uint64_t generation = 0;
-  absl::flat_hash_map<uint64_t, StackId> by_hash;  // Of a whole Capture.
+  absl::flat_hash_map<uint64_t, StackId> by_hash;  // Of both parts of a stack.
   absl::flat_hash_map<std::pair<const void*, int32_t>, uint32_t> by_position;
 
   uint32_t InternFrame(const PythonPosition& position) {
@@ -50,22 +48,14 @@ struct Table {
     return known->second;
   }
 
-  StackId Intern(NativeStackId native, std::span<const PythonPosition> python) {
+  [[gnu::cold]] StackId Intern(NativeStackId native) {
     Record record{native, {}};
-    for (const PythonPosition& position : python) {
-      record.second.emplace_back(InternFrame(position), position.called_from_native != 0);
-    }
+    for (const PythonPosition& position : WalkPythonStack())
+      record.second.emplace_back(InternFrame(position), position.called_from_native);
     const auto [known, fresh] = by_record.try_emplace(record, static_cast<StackId>(records.size()));
     if (fresh) records.push_back(std::move(record));
     return known->second;
   }
-};
-
-// Laid out so that a whole capture is one run of bytes, which one lookup finds again.
-struct Capture {
-  NativeStackId native;
-  uint32_t python_count;
-  std::array<PythonPosition, kMaxPythonFrames> python;
 };
 
 bool IsOurs(std::string_view module) { return BaseName(module).starts_with("libcushadow"); }
@@ -76,14 +66,10 @@ bool IsInterpreter(std::string_view module) {
 }
 
 StackId CaptureFrames(NativeDepth depth, size_t most_under_python) {
-  Capture capture;  // Filled only as far as it is read.
-  capture.python_count = WalkPythonStack(capture.python);
-  const size_t most = capture.python_count != 0 ? most_under_python : kMaxNativeFrames;
-  capture.native = CaptureNativeStack(std::min(static_cast<size_t>(depth), most));
-  const std::span python(capture.python.data(), capture.python_count);
-  const std::string_view bytes(reinterpret_cast<const char*>(&capture),
-                               offsetof(Capture, python) + python.size_bytes());
-  const uint64_t hash = absl::Hash<std::string_view>()(bytes);
+  const uint64_t python = HashPythonStack();
+  const size_t most = python != 0 ? most_under_python : kMaxNativeFrames;
+  const NativeStackId native = CaptureNativeStack(std::min(static_cast<size_t>(depth), most));
+  const uint64_t hash = Mixed(python, static_cast<uint64_t>(native));
 
   auto& table = PerProcess<Table>();
   const std::lock_guard lock(table.mutex);
@@ -96,7 +82,7 @@ StackId CaptureFrames(NativeDepth depth, size_t most_under_python) {
     Foresight::Note(*known);
     return known->second;
   }
-  const StackId id = table.Intern(capture.native, python);
+  const StackId id = table.Intern(native);
   table.by_hash.emplace(hash, id);
   return id;
 }

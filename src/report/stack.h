@@ -15,9 +15,9 @@ enum class StackId : uint32_t { kNone = 0 };
 // How many native frames to keep. Python frames are kept beyond them.
 enum class NativeDepth : size_t { kNone = 0, kBrief = 14, kShallow = 24, kDeep = 96 };
 
-StackId CaptureStack(NativeDepth depth);
+StackId CaptureStack(NativeDepth depth = NativeDepth::kDeep);
 // Cheaper: it keeps native frames only on a thread that has no Python frames.
-StackId CaptureOuterStack(NativeDepth depth);
+StackId CaptureOuterStack(NativeDepth depth = NativeDepth::kDeep);
 
 // Native and Python frames in call order, without the interpreter's frames or our own.
 Stack ResolveStack(StackId id);

@@ -14,8 +14,10 @@ constexpr uint32_t kEntriesPerLine = 4;
 // The last slot whose key is at most `key`, or else the first. It has no branch to mispredict.
 uint32_t SlotOf(const abi::MapNode& entries, uint64_t key) {
   key = std::min(key, kUnused.begin - 1);
+#pragma GCC unroll 8
   for (uint32_t at = 0; at < kFanout; at += kEntriesPerLine) __builtin_prefetch(&entries[at]);
   uint32_t slot = 0;
+#pragma GCC unroll 8
   for (uint32_t step = kFanout / 2; step > 0; step /= 2)
     slot += step * static_cast<uint32_t>(entries[slot + step].begin <= key);
   return slot;

@@ -1,0 +1,25 @@
+#include "launch/fallbacks.h"
+
+#include "absl/strings/str_cat.h"
+#include "launch/monitor.h"
+#include "report/message.h"
+#include "report/notice.h"
+#include "report/text.h"
+
+namespace cushadow::launch {
+
+void NoteFallback(const std::string& reason) {
+  TheMonitor().coverage().NoteFallback(reason);
+  report::Notice(reason);
+}
+
+void NoteBlockBounds(const report::Allocation& divided, int launches) {
+  if (!TheMonitor().coverage().CountBlockBounds(launches)) return;
+  NoteFallback(absl::StrCat(
+      "kernels get pointers into the middle of the ", report::Noun(divided), " of ",
+      report::Grouped(divided.bytes), " bytes from ", report::OwnLocation(divided.allocated_at),
+      ". If an unknown allocator divides it, only the driver's block is checked; cushadow.h lets "
+      "an allocator declare its own"));
+}
+
+}  // namespace cushadow::launch
