@@ -7,7 +7,6 @@ natively and under cushadow, with empty caches, to see whether timing twins chan
 import json
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import triton
@@ -20,7 +19,9 @@ CONFIGS = [
 
 @triton.autotune(CONFIGS, ["count"], cache_results=True)  # type: ignore[misc]
 @triton.jit  # type: ignore[misc]
-def pick(values: Any, indices: Any, out: Any, count: Any, BLOCK: tl.constexpr) -> None:
+def pick(
+    values: tl.tensor, indices: tl.tensor, out: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
+) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + at, tl.load(values + tl.load(indices + at, at < count, 0)), at < count)
 

@@ -77,7 +77,7 @@ bool IsDescendant(int pid) {
   while (pid > 1 && pid != getpid()) {
     const std::string stat = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
     const size_t name_end = stat.rfind(')');
-    pid = name_end == std::string::npos ? 0 : atoi(stat.c_str() + name_end + strlen(") S "));
+    pid = name_end == std::string::npos ? 0 : std::stoi(stat.substr(name_end + strlen(") S ")));
   }
   return pid == getpid();
 }

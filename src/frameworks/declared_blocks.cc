@@ -12,7 +12,7 @@ void Declare(const void* address, size_t bytes, std::optional<CUstream> stream) 
   // Its next owner may be any stream.
   const shadow::Record block = NewTensor(address, bytes, bytes, std::nullopt);
   if (stream) {
-    launch::CheckReissue({block.begin, block.end()}, *stream);
+    launch::CheckReissue({block.begin, block.end()}, stream);
   } else {
     launch::ForgetUses({block.begin, block.end()});
   }

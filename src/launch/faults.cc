@@ -105,7 +105,7 @@ std::string CommandToCheck(std::span<const Unfinished> candidates) {
   command += " --";
   const std::string words = ReadFile("/proc/self/cmdline").value_or("");
   for (const std::string_view word :
-       absl::StrSplit(absl::StripSuffix(words, std::string_view("", 1)), '\0'))
+       absl::StrSplit(absl::StripSuffix(words, std::string(1, '\0')), '\0'))
     absl::StrAppend(&command, " ", ShellWord(word));
   return command;
 }

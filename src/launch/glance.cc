@@ -63,7 +63,7 @@ class Glancer {
                       [&](uint64_t pointer) { return map_.Find(pointer); });
     const shadow::Home here = HomeOf(request_.stream);
     bool plain = true;
-    for (sass::RootId id = 0; id < layout_.roots.size(); ++id) {
+    for (size_t id = 0; id < layout_.roots.size(); ++id) {
       const std::optional<Range>& range = roots.RangeOf(id);
       Note(roots.Value(id), range);
       plain &= range ? map_.IsKnownAtHome(range->begin, here, request_.device)

@@ -40,6 +40,7 @@ struct Verdicts {
 };
 
 // Found when the library is loaded, since its path may be relative.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 const fs::path& kLibrary = *new fs::path([] {
   Dl_info self{};
   std::error_code ignored;

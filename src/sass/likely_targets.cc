@@ -28,7 +28,7 @@ std::vector<uint32_t> Neighbours(const Cubin& cubin, uint32_t kernel,
       by_section.emplace(symbols[symbol].entry.st_shndx, symbol);
   }
   std::vector<uint32_t> found;
-  const auto take = [&](auto next, auto end) {
+  const auto take = [&](auto next, const auto& end) {
     const size_t earlier = found.size();
     for (; next != end && found.size() < kMaxNeighbours; ++next) {
       const std::string_view name = symbols[next->second].name;

@@ -172,7 +172,7 @@ std::optional<MemoryAccess> DecodeSharedAccess(const Instruction& instruction) {
                       .offset = static_cast<int32_t>(instruction.Signed(
                           copies ? field::kCopySharedOffset : field::kAddressOffset)),
                       .guard = instruction.guard()};
-  if (instruction.Has(field::kHasUReg) && !(copies && instruction.form() == Form::kRegUReg)) {
+  if (instruction.Has(field::kHasUReg) && (!copies || instruction.form() != Form::kRegUReg)) {
     access.uniform_base = instruction.Uniform(loads ? field::kSourceB : field::kSourceC);
   }
   if (op == kLdsm || op == kStsm) {

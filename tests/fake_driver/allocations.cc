@@ -29,7 +29,7 @@ struct Exported {
 
 uint64_t TotalBytes() {
   const char* mebibytes = getenv("FAKE_MEMORY");
-  return uint64_t{1 << 20} * (mebibytes != nullptr ? atoi(mebibytes) : 3072);
+  return uint64_t{1 << 20} * (mebibytes != nullptr ? std::stoi(mebibytes) : 3072);
 }
 
 CUresult Allocate(CUdeviceptr* out, size_t bytes, Origin origin) {

@@ -110,7 +110,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   const char* count = getenv("FAKE_DEVICES");
   *device = ordinal;
-  return ordinal < (count != nullptr ? atoi(count) : 1) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+  return ordinal < (count != nullptr ? std::stoi(count) : 1) ? CUDA_SUCCESS
+                                                             : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {

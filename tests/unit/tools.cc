@@ -25,6 +25,7 @@ std::vector<Listed> RunNvdisasm(std::string_view flags, std::string_view bytes) 
   const std::string output = input + ".txt";
   EXPECT_TRUE(AppendToFile(input, bytes).ok());
   const char* tool = getenv("NVDISASM");
+  // NOLINTNEXTLINE(bugprone-command-processor)
   const int status = system(absl::StrCat("'", tool != nullptr ? tool : "nvdisasm", "' -hex ", flags,
                                          " '", input, "' >'", output, "'")
                                 .c_str());
