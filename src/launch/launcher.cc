@@ -1,5 +1,8 @@
 #include "launch/launcher.h"
 
+#include <chrono>
+#include <optional>
+
 #include "base/foresight.h"
 #include "base/options.h"
 #include "base/status.h"
@@ -80,6 +83,13 @@ class EagerLaunch {
   }
 
  private:
+  // A launch that watch mode checks by chance. Those are too rare for their native frames to be
+  // recognised, and unwinding would take most of the budget.
+  struct Sample {
+    report::StackId launched_at;
+    std::chrono::steady_clock::time_point began;
+  };
+
   void Count(int launches) {
     if (left_out_) {
       kernel_->left_out().fetch_add(launches, std::memory_order_relaxed);
@@ -134,7 +144,7 @@ class EagerLaunch {
     }
     Binding binding;
     CUSHADOW_RETURN_IF_ERROR(binding.Begin(*kernel_, context_, request_));
-    const report::StackId launched_at = report::CaptureStack();
+    const report::StackId launched_at = sample_ ? sample_->launched_at : report::CaptureStack();
     CUSHADOW_RETURN_IF_ERROR(
         binding.Bind(*kernel_, context_, request_,
                      [](const auto& map, uint64_t pointer) { return map.Find(pointer); }));
@@ -143,7 +153,9 @@ class EagerLaunch {
     CUSHADOW_RETURN_IF_ERROR(kernel_->Refresh(twin, request_.function, request_.stream));
     const uint64_t id = Record(binding.Facts(request_, launched_at, LastSwitch()),
                                binding.operands(), binding.RecordedBytes());
-    return Run(twin, id, binding.Arguments(*context_, id, Stamps::OfLaunch(id), 0));
+    void** const arguments = binding.Arguments(*context_, id, Stamps::OfLaunch(id), 0);
+    if (sample_) TheSampler().Pay(std::chrono::steady_clock::now() - sample_->began);
+    return Run(twin, id, arguments);
   }
 
   absl::StatusOr<bool> Watch() {
@@ -156,6 +168,7 @@ class EagerLaunch {
     const report::StackId launched_at = report::CaptureOuterStack();
     const Glance glance = GlanceAt(*twin, request_, parameters.original());
     choice_ = TheSampler().Choose(glance);
+    if (choice_.drawn) sample_ = Sample{launched_at, std::chrono::steady_clock::now()};
     if (choice_.check) return Check();
     const auto bare = kernel_->TwinIn(context_, kBare);
     if (!bare.ok()) return Check();
@@ -191,6 +204,7 @@ class EagerLaunch {
   std::shared_ptr<Kernel> kernel_;
   std::shared_ptr<Context> context_;
   Sampler::Choice choice_;
+  std::optional<Sample> sample_;
   bool left_out_ = false;  // By the options.
   absl::Status failure_;
 };

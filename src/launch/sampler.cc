@@ -18,7 +18,6 @@ constexpr size_t kMaxKinds = 1 << 16;
 constexpr size_t kMaxTimed = 1024;
 constexpr uint8_t kMaxVariants = 8;  // Scalars that keep changing are counters, rates or seeds.
 constexpr uint8_t kTimings = 4;
-constexpr Sampler::Nanoseconds kHostCost = 5us;
 constexpr Sampler::Nanoseconds kSavingTime = 250ms;  // The budget of any earlier time lapses.
 
 }  // namespace
@@ -43,7 +42,7 @@ Sampler::Nanoseconds Sampler::CostOf(const Kind& kind) const {
     cost = kind.bare_times != 0 ? int64_t{kind.checked} - kind.bare : kind.checked / 4;
   // A single timing may include a pause of the program's.
   if (kind.checked_times <= 1) cost = std::min(cost, most_credit_);
-  return kHostCost + Nanoseconds(std::max<int64_t>(cost, 0));
+  return Nanoseconds(std::max<int64_t>(cost, 0));
 }
 
 Sampler::Choice Sampler::Choose(const Glance& glance) {
@@ -65,7 +64,7 @@ Sampler::Choice Sampler::Choose(const Glance& glance) {
   const Kind& kind = known->second;
   const bool check = Draw();
   if (check) Pay(CostOf(kind));
-  return {check, (check ? kind.checked_times : kind.bare_times) < kTimings ? key : 0};
+  return {check, check, (check ? kind.checked_times : kind.bare_times) < kTimings ? key : 0};
 }
 
 void Sampler::Time(const Choice& choice, uint64_t id) {

@@ -21,6 +21,7 @@ class Sampler {
 
   struct Choice {
     bool check = true;
+    bool drawn = false;    // Checked only by chance. Its time on the host is still to be paid.
     uint64_t to_time = 0;  // If set, Time is to be told of the launch.
   };
 
@@ -30,7 +31,7 @@ class Sampler {
   // `id` is the launch's in the History.
   void Time(const Choice& choice, uint64_t id);
 
-  // For a graph's replay, which is paid for afterwards.
+  // Whether to take a sample, which is paid for afterwards.
   bool Draw();
   void Pay(Nanoseconds cost) { credit_.fetch_sub(cost.count(), std::memory_order_relaxed); }
 

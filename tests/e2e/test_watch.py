@@ -47,6 +47,8 @@ def test_what_follows_from_data_is_caught_by_a_sample(run):
     }
     result = run.checked(PYTHON, SCRIPT, "near_index", options=["--mode=watch"])
     assert result.finding["kind"] == "out-of-bounds"
+    assert source_line(result.finding["stack"], SCRIPT).endswith("# CULPRIT")
+    assert all(frame["file"].endswith(".py") for frame in result.finding["stack"])
 
 
 def test_only_a_graphs_first_replay_is_checked_without_a_budget(run):
