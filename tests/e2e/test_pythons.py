@@ -71,3 +71,23 @@ def test_unknown_layout_turns_the_hook_off(fake, python):
     paths = f"{fake.folder / 'changed'}:{PROGRAMS}"
     result = fake.checked(python, SCRIPT, "overrun", "fixed", FRAMEWORK="cupy", PYTHONPATH=paths)
     assert result.status == 0 and "unknown layout" in result.summary["fallbacks"][0], result
+
+
+CALLERS = """
+from driver import Gpu, zeros
+gpu, out = Gpu(), zeros(8)
+def fill(count):
+    gpu.launch("fill", 1, 32, out, count, 1)
+def nest(depth, count):
+    return nest(depth - 1, count) if depth else fill(count)
+for step in range(10):
+    nest(3, 8)
+    nest(2, 8)
+nest(3, 9)
+"""
+
+
+def test_stacks_that_differ_only_in_an_outer_line_are_told_apart(fake, python):
+    stack = fake.checked(python, "-c", CALLERS).finding["stack"]
+    lines = [frame["line"] for frame in stack if frame["file"] == "<string>"]
+    assert lines == [5, 7, 7, 7, 7, 11]
