@@ -9,6 +9,7 @@
 #include <cstring>
 #include <filesystem>
 #include <iostream>
+#include <sstream>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
@@ -67,18 +68,23 @@ absl::StatusOr<std::string> CreateRoll() {
   return path;
 }
 
-bool IsRunning(int pid) {
-  const absl::StatusOr<std::string> stat = ReadFile(absl::StrCat("/proc/", pid, "/stat"));
-  return stat.ok() && stat->compare(stat->rfind(')') + 1, 2, " Z") != 0;
+struct ProcessStatus {
+  char state = 'Z';  // So one that is gone has ended, and has no parent.
+  int parent = 0;
+};
+
+ProcessStatus StatusOf(int pid) {
+  const std::string stat = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
+  ProcessStatus status;
+  std::istringstream(stat.substr(stat.rfind(')') + 1)) >> status.state >> status.parent;
+  return status;
 }
+
+bool IsRunning(int pid) { return StatusOf(pid).state != 'Z'; }
 
 // One that was killed stays on the roll, while its id may go to a stranger.
 bool IsDescendant(int pid) {
-  while (pid > 1 && pid != getpid()) {
-    const std::string stat = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
-    const size_t name_end = stat.rfind(')');
-    pid = name_end == std::string::npos ? 0 : std::stoi(stat.substr(name_end + strlen(") S ")));
-  }
+  while (pid > 1 && pid != getpid()) pid = StatusOf(pid).parent;
   return pid == getpid();
 }
 

@@ -119,7 +119,7 @@ class Filler {
          at += sizeof map) {
       std::memcpy(&map, &parameters_[at], sizeof map);
       const std::optional<Range> range = Find(map.base);
-      const bool fits = range && map.base < range->end && map.Extent() <= range->end - map.base;
+      const bool fits = FitsIn(map, range);
       parameters_[table + at / sizeof map] = std::byte{fits};
       if (fits) AddOperand(map.base, *range, operands_);
     }

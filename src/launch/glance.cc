@@ -84,7 +84,7 @@ class Glancer {
          at += sizeof map) {
       std::memcpy(&map, &parameters_[at], sizeof map);
       const std::optional<Range> range = Find(map.base);
-      const bool fits = range && map.Extent() <= range->end - map.base;
+      const bool fits = FitsIn(map, range);
       Mix(glance_.shape, fits ? 1 : 0);
       if (!range) continue;
       Note(map.base, range);

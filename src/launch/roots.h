@@ -9,6 +9,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "launch/reuse.h"
+#include "sass/tensor_map.h"
 #include "sass/twin_layout.h"
 #include "shadow/allocation_map.h"
 
@@ -26,6 +27,11 @@ inline uint64_t WordAt(std::span<const std::byte> parameters, size_t offset) {
 inline void AddOperand(uint64_t pointer, shadow::Range range, Operands& operands) {
   if (range.begin != range.end && std::ranges::count(operands, pointer, &Operand::pointer) == 0)
     operands.push_back({pointer, range.begin});
+}
+
+// If so, every tile of it does. `range` is the one that its base was found in.
+inline bool FitsIn(const sass::TensorMap& map, const std::optional<shadow::Range>& range) {
+  return range && map.base < range->end && map.Extent() <= range->end - map.base;
 }
 
 struct ClassRanges {
