@@ -11,7 +11,8 @@ endfunction()
 add_folder(base absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::statusor
            absl::str_format absl::strings Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(cushadow_base PRIVATE base/precompiled.h)
-add_folder(report cushadow_base absl::symbolize nlohmann_json::nlohmann_json ${UNWIND_LIBRARY})
+add_folder(report cushadow_base absl::symbolize ${UNWIND_LIBRARY})
+add_folder(merge cushadow_report)
 add_folder(shadow cushadow_report)
 add_folder(sass cushadow_base ${ZSTD_LIBRARY} ${LZ4_LIBRARY})
 add_folder(launch cushadow_sass cushadow_shadow)
@@ -42,14 +43,14 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(cushadow ${cli_sources})
 set(self_test ${CMAKE_CURRENT_SOURCE_DIR}/cli/self_test.ptx)
 set_source_files_properties(cli/self_test.cc PROPERTIES OBJECT_DEPENDS ${self_test})
-target_compile_definitions(cushadow PRIVATE CUSHADOW_VERSION="${PROJECT_VERSION}"
-                           CUSHADOW_SELF_TEST_PTX="${self_test}")
-target_link_libraries(cushadow PRIVATE cushadow_launch)
+target_compile_definitions(cushadow PRIVATE CUSHADOW_SELF_TEST_PTX="${self_test}")
+target_compile_definitions(cushadow_merge PUBLIC CUSHADOW_VERSION="${PROJECT_VERSION}")
+target_link_libraries(cushadow PRIVATE cushadow_launch cushadow_merge ${DWARF_LIBRARIES} ${ZSTD_LIBRARY})
 target_link_options(cushadow PRIVATE ${self_contained})
 set_target_properties(cushadow PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-use_precompiled_headers(cushadow_report cushadow_shadow cushadow_sass cushadow_launch cushadow_cupti
-                        cushadow_preload cushadow)
+use_precompiled_headers(cushadow_report cushadow_merge cushadow_shadow cushadow_sass cushadow_launch
+                        cushadow_cupti cushadow_preload cushadow)
 
 # GCC folds two inlined vectors' identical functions into one, and then warns of the other's size.
 set_source_files_properties(launch/launcher.cc PROPERTIES COMPILE_OPTIONS -Wno-array-bounds)

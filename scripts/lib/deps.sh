@@ -66,31 +66,37 @@ need_wheels() {
   printf '%s\n' "${missing[@]}" >>"$venv/installed"
 }
 
+# own_apt ARGUMENT...: apt-get, with lists of its own under $deps, so that it needs no root.
+own_apt() {
+  local apt=$deps/apt
+  local options=(-o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt/cache" -o Dir::State::status=/dev/null
+    -o "Dir::Etc::SourceList=$apt/sources.list" -o "Dir::Etc::SourceParts=$apt/none")
+  if [[ -z ${own_lists_are_fresh:-} ]]; then
+    mkdir -p "$apt"/{lists/partial,cache,none}
+    local codename
+    codename=$(. /etc/os-release && echo "${UBUNTU_CODENAME:-$VERSION_CODENAME}")
+    # shellcheck disable=SC2016  # The fields are apt's own.
+    apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE) $(COMPONENT)' |
+      awk -v codename="$codename" '$2 == codename && $3 ~ /^(main|universe)$/ {
+        print "deb", $0; print "deb-src", $0 }' | sort -u >"$apt/sources.list"
+    [[ -s $apt/sources.list ]] || die "apt has no source for $codename"
+    # A third party's repository may have no sources; the next step tells whether that matters.
+    apt-get "${options[@]}" update >/dev/null 2>&1 || true
+    own_lists_are_fresh=1
+  fi
+  rm -rf "$apt/fetched" && mkdir "$apt/fetched"
+  (cd "$apt/fetched" && quietly apt-get "${options[@]}" "$@")
+}
+
 # need_source PACKAGE: unpacks the distribution's source package into $deps/PACKAGE.
 # The distribution's static archives cannot go into a shared object, so we compile our own.
 need_source() {
   [[ -d $deps/$1 ]] && return 0
   say "fetching the source of $1"
-  local apt=$deps/apt
-  local options=(-o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt/cache"
-    -o "Dir::Etc::SourceList=$apt/sources.list" -o "Dir::Etc::SourceParts=$apt/none")
-  mkdir -p "$apt"/{lists/partial,cache,none}
-  if [[ ! -s $apt/sources.list ]]; then
-    local codename
-    codename=$(. /etc/os-release && echo "${UBUNTU_CODENAME:-$VERSION_CODENAME}")
-    # shellcheck disable=SC2016  # The fields are apt's own.
-    apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE) $(COMPONENT)' |
-      awk -v codename="$codename" '$2 == codename && $3 ~ /^(main|universe)$/ {print "deb-src", $0}' |
-      sort -u >"$apt/sources.list"
-    [[ -s $apt/sources.list ]] || die "apt has no source for $codename"
-  fi
-  # A third party's repository may have no sources; the next step tells whether that matters.
-  apt-get "${options[@]}" update >/dev/null 2>&1 || true
-  rm -rf "$apt/unpacked" && mkdir "$apt/unpacked"
-  (cd "$apt/unpacked" && quietly apt-get "${options[@]}" source --download-only "$1")
-  mkdir "$apt/unpacked/tree"
-  tar -xf "$apt/unpacked/$1"_*.orig.tar.?z -C "$apt/unpacked/tree" --strip-components=1
-  mv "$apt/unpacked/tree" "$deps/$1"
+  own_apt source --download-only "$1"
+  mkdir "$deps/apt/fetched/tree"
+  tar -xf "$deps/apt/fetched/$1"_*.orig.tar.?z -C "$deps/apt/fetched/tree" --strip-components=1
+  mv "$deps/apt/fetched/tree" "$deps/$1"
 }
 
 # Builds libunwind without its _Unwind_* functions, which would take over the program's exceptions.
@@ -106,6 +112,21 @@ need_libunwind() {
       --disable-{minidebuginfo,zlibdebuginfo,weak-backtrace}
     quietly make -j"$(nproc)" install
   )
+}
+
+# All that the product links, under $deps/abseil, $deps/prefix and $deps/prefix/usr.
+need_libraries() {
+  local package packages=(libzstd-dev liblz4-dev nlohmann-json3-dev libxxhash-dev libdw-dev
+    libelf-dev zlib1g-dev libbz2-dev liblzma-dev)
+  if ! grep -qsxF "${packages[*]}" "$deps/prefix/unpacked"; then
+    say "fetching ${packages[*]}"
+    own_apt download "${packages[@]}"
+    mkdir -p "$deps/prefix"
+    for package in "$deps"/apt/fetched/*.deb; do dpkg-deb -x "$package" "$deps/prefix"; done
+    echo "${packages[*]}" >"$deps/prefix/unpacked"
+  fi
+  need_source abseil
+  need_libunwind
 }
 
 # Sets $cuda to CUDA 13.0: the installed one, or else NVIDIA's wheels.

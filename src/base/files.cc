@@ -49,6 +49,14 @@ absl::Status AppendToFile(const std::string& path, std::string_view text) {
   return status;
 }
 
+bool AppendIfPresent(const std::string& path, std::string_view text) {
+  const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (file < 0) return false;
+  const bool written = WriteAll(file, text);
+  close(file);
+  return written;
+}
+
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return LastError(path);

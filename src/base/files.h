@@ -13,6 +13,9 @@ bool WriteAll(int descriptor, std::string_view text);
 // Appends with one write, so that lines from several processes do not interleave.
 absl::Status AppendToFile(const std::string& path, std::string_view text);
 
+// The same, for a file that its creator may have removed, and that must then not come back.
+bool AppendIfPresent(const std::string& path, std::string_view text);
+
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
 }  // namespace cushadow

@@ -8,13 +8,11 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
-#include <optional>
 #include <variant>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -22,6 +20,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/files.h"
+#include "base/kernel_filter.h"
 #include "base/status.h"
 
 namespace cushadow {
@@ -38,7 +37,14 @@ struct Row {
 
 constexpr std::array kRows = {
     Row{"json", "PATH", &Options::json, "also append findings and summaries to PATH as JSON Lines"},
+    Row{"log-file", "PATH", &Options::log_file, "where reports go: stderr (default), or stdout"},
     Row{"keep-going", "", &Options::keep_going, "report each distinct finding; fail at the end"},
+    Row{"report-only", "", &Options::report_only, "change no access, and not the exit status"},
+    Row{"fail-on-unchecked", "", &Options::fail_on_unchecked,
+        "fail if a launch was unchecked or had only its pool's bounds"},
+    Row{"suppressions", "FILE", &Options::suppressions, "rules, one a line; repeatable"},
+    Row{"suppress", "RULE", &Options::rules, "one rule, such as kernel:NAME; repeatable"},
+    Row{"leak-check", "WHICH", &Options::leak_check, "no (default), or full to report leaks"},
     Row{"full-stacks", "", &Options::full_stacks, "do not fold the frames inside frameworks"},
     Row{"redzone", "BYTES", &Options::redzone, "unused bytes after each tensor (default 32)"},
     Row{"quarantine", "MIB", &Options::quarantine, "freed memory to keep from reuse (default 32)"},
@@ -49,7 +55,8 @@ constexpr std::array kRows = {
     Row{"watch-budget", "PERCENT", &Options::watch_budget,
         "time that watch mode spends on samples (default 0.5)"},
     Row{"kernel-name", "FILTER", &Options::kernel_names,
-        "check only kne=MANGLED_NAME or kns=PART; repeatable"},
+        "check only kne=MANGLED_NAME, kns=PART or regex=RE; repeatable"},
+    Row{"kernel-name-exclude", "FILTER", &Options::excluded_names, "do not check these"},
     Row{"launch-skip", "N", &Options::launch_skip, "begin full checking after N launches"},
     Row{"launch-count", "N", &Options::launch_count, "end it after N more"},
     Row{"start-after", "SECONDS", &Options::start_after, "begin it this long after CUDA starts"},
@@ -119,21 +126,16 @@ std::string Written(std::string_view name, const std::vector<std::string>& value
   });
 }
 
-// Nothing if the filter is malformed.
-std::optional<bool> Matches(std::string_view filter, std::string_view kernel) {
-  const auto has_key = [&](std::string_view brief, std::string_view whole) {
-    return absl::ConsumePrefix(&filter, brief) || absl::ConsumePrefix(&filter, whole);
-  };
-  const bool exact = has_key("kne=", "kernel_name=");
-  if ((!exact && !has_key("kns=", "kernel_substring=")) || filter.empty() ||
-      filter.find_first_of(",=") != std::string_view::npos)
-    return std::nullopt;
-  return exact ? kernel == filter : absl::StrContains(kernel, filter);
+const std::string* FindMalformed(const std::vector<std::string>& filters) {
+  const auto bad = std::ranges::find_if(
+      filters, [](const std::string& filter) { return !MatchFilter(filter, ""); });
+  return bad == filters.end() ? nullptr : &*bad;
 }
 
 absl::Status Validate(const Options& options) {
-  const auto bad_filter = std::ranges::find_if(
-      options.kernel_names, [](const std::string& filter) { return !Matches(filter, ""); });
+  const std::string* const bad_name = FindMalformed(options.kernel_names);
+  const std::string* const bad_filter =
+      bad_name != nullptr ? bad_name : FindMalformed(options.excluded_names);
   const std::string& signal =
       SignalNumber(options.list_signal) < 0 ? options.list_signal : options.toggle_signal;
   std::string problem;
@@ -141,9 +143,15 @@ absl::Status Validate(const Options& options) {
     problem = absl::StrCat("option 'mode' takes full or watch, not ", Quoted(options.mode));
   } else if (options.watch_budget > 100) {
     problem = "option 'watch-budget' takes at most 100";
-  } else if (bad_filter != options.kernel_names.end()) {
-    problem = absl::StrCat("option 'kernel-name' takes kne=MANGLED_NAME or kns=PART, not ",
-                           Quoted(*bad_filter));
+  } else if (bad_filter != nullptr) {
+    problem =
+        absl::StrCat("option 'kernel-name", bad_name != nullptr ? "" : "-exclude",
+                     "' takes kne=MANGLED_NAME, kns=PART or regex=RE, not ", Quoted(*bad_filter));
+  } else if (options.leak_check != "no" && options.leak_check != "full") {
+    problem =
+        absl::StrCat("option 'leak-check' takes no or full, not ", Quoted(options.leak_check));
+  } else if (options.report_only && options.fail_on_unchecked) {
+    problem = "options 'report-only' and 'fail-on-unchecked' contradict each other";
   } else if (SignalNumber(signal) < 0) {
     problem =
         absl::StrCat("a signal is HUP, QUIT, USR1, USR2, RTMIN+N or off, not ", Quoted(signal));
@@ -206,25 +214,38 @@ std::string Options::Help() {
   for (const Row& row : kRows) {
     const std::string form =
         absl::StrCat("--", row.name, row.placeholder.empty() ? "" : "=", row.placeholder);
-    absl::StrAppendFormat(&help, "  %-23s %s\n", form, row.help);
+    absl::StrAppendFormat(&help, "  %-28s %s\n", form, row.help);
   }
   return help;
 }
 
+// Commas may mean "and" or "or", so each filter is read in the way that checks more.
 bool Options::Selects(std::string_view kernel) const {
-  return kernel_names.empty() || std::ranges::any_of(kernel_names, [&](const std::string& filter) {
-           return Matches(filter, kernel).value_or(false);
-         });
+  const auto any = [&](const std::vector<std::string>& filters, bool FilterMatch::*parts) {
+    return std::ranges::any_of(filters, [&](const std::string& filter) {
+      return MatchFilter(filter, kernel).value_or(FilterMatch{false, false}).*parts;
+    });
+  };
+  return (kernel_names.empty() || any(kernel_names, &FilterMatch::any)) &&
+         !any(excluded_names, &FilterMatch::all);
 }
 
 bool Options::MakePathsAbsolute() {
-  const auto change = [](std::string& path) {
+  bool changed = false;
+  const auto change = [&](std::string& path, bool has_escapes) {
+    if (path.starts_with('/')) return;
     std::error_code error;
-    const std::string absolute = std::filesystem::absolute(path, error);
-    return !error && std::exchange(path, absolute) != absolute;
+    std::string here = std::filesystem::current_path(error);
+    if (error) return;
+    if (has_escapes) absl::StrReplaceAll({{"%", "%%"}}, &here);
+    path = std::filesystem::path(here) / path;
+    changed = true;
   };
-  const bool changed = !json.empty() && change(json);
-  return (cache != "auto" && cache != "off" && change(cache)) || changed;
+  if (!json.empty()) change(json, true);
+  if (log_file != "stdout" && log_file != "stderr") change(log_file, true);
+  if (cache != "auto" && cache != "off") change(cache, false);
+  for (std::string& file : suppressions) change(file, false);
+  return changed;
 }
 
 absl::Status Options::Set(std::string_view name, std::string_view value) {
@@ -285,14 +306,16 @@ int SignalNumber(std::string_view name) {
   return number >= SIGRTMIN && number <= SIGRTMAX ? number : -1;
 }
 
+void ExitForBadUsage(std::string_view message) {
+  WriteAll(STDERR_FILENO, absl::StrCat("cushadow: ", message, "\n"));
+  _exit(kUsageStatus);
+}
+
 const Options& ProcessOptions() {
   static const Options* const options = [] {
     auto* parsed = new Options();
-    if (const absl::Status status = ReadEnvironment(*parsed); !status.ok()) {
-      WriteAll(STDERR_FILENO,
-               absl::StrCat("cushadow: ", kOptionsVariable, ": ", status.message(), "\n"));
-      _exit(kUsageStatus);
-    }
+    if (const absl::Status status = ReadEnvironment(*parsed); !status.ok())
+      ExitForBadUsage(absl::StrCat(kOptionsVariable, ": ", status.message()));
     return parsed;
   }();
   return *options;

@@ -13,14 +13,21 @@ namespace cushadow {
 inline constexpr int kFindingStatus = 1;
 inline constexpr int kUsageStatus = 2;
 inline constexpr const char* kOptionsVariable = "CUSHADOW_OPTIONS";
+inline constexpr const char* kLibrary = "libcushadow.so";
 // Preloaded too, for virtual devices.
 inline constexpr const char* kVirtualLibrary = "libcushadow_virtual.so";
 
 struct Options {
   std::string mode = "full";
   std::string json;
+  std::string log_file = "stderr";
   uint32_t virtual_devices = 1;
   bool keep_going = false;
+  bool report_only = false;
+  bool fail_on_unchecked = false;
+  std::vector<std::string> suppressions;  // Files.
+  std::vector<std::string> rules;
+  std::string leak_check = "no";
   bool full_stacks = false;
   uint32_t redzone = 32;
   uint32_t quarantine = 32;
@@ -29,6 +36,7 @@ struct Options {
   uint32_t cache_size = 1024;
   double watch_budget = 0.5;
   std::vector<std::string> kernel_names;
+  std::vector<std::string> excluded_names;
   uint64_t launch_skip = 0;
   uint64_t launch_count = 0;
   double start_after = 0;
@@ -59,6 +67,9 @@ struct Options {
   // The options that differ from their defaults, in the form that Parse reads.
   std::string Serialize() const;
 };
+
+// Says "cushadow: " and the message, and ends the process with kUsageStatus.
+[[noreturn]] void ExitForBadUsage(std::string_view message);
 
 // For a name such as USR1, SIGUSR1 or RTMIN+3, or a number. 0 for "off", and -1 if it is no signal
 // that we may catch.

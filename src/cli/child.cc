@@ -11,17 +11,23 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/subprocess.h"
 
 namespace cushadow::cli {
 namespace {
 
 constexpr std::array kForwarded = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
-int WaitForwarding(pid_t child, const sigset_t& signals, const Diversion& diversion) {
+int WaitForwarding(pid_t child, const sigset_t& signals, const Diversion& diversion,
+                   const std::function<void()>& tick) {
+  const timespec pause{.tv_nsec = 20'000'000};
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     siginfo_t signal{};
-    if (sigwaitinfo(&signals, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
+    if (tick) tick();
+    if (sigtimedwait(&signals, &signal, tick ? &pause : nullptr) < 0 || signal.si_signo == SIGCHLD)
+      continue;
     // The terminal signals its whole foreground group, so the child has had Ctrl-C already.
     const bool from_keyboard = signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP;
     if (from_keyboard) continue;
@@ -36,11 +42,9 @@ int WaitForwarding(pid_t child, const sigset_t& signals, const Diversion& divers
 
 }  // namespace
 
-absl::StatusOr<int> RunChild(std::vector<std::string> command, const Diversion& diversion) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+absl::StatusOr<int> RunChild(std::vector<std::string> command, const Diversion& diversion,
+                             const std::function<void()>& tick) {
+  const std::vector<char*> arguments = Pointers(command);
 
   sigset_t signals;
   sigset_t previous_mask;
@@ -66,10 +70,18 @@ absl::StatusOr<int> RunChild(std::vector<std::string> command, const Diversion& 
     close(failure[1]);
     if (read(failure[0], &error, sizeof error) <= 0) error = 0;
     close(failure[0]);
-    status = WaitForwarding(child, signals, diversion);
+    status = WaitForwarding(child, signals, diversion, tick);
   }
   if (error == 0) return status;
   return absl::NotFoundError(absl::StrCat("cannot run '", command.front(), "': ", strerror(error)));
+}
+
+bool IsInPath(const std::string& program) {
+  const char* path = getenv("PATH");
+  const std::vector<std::string> folders = absl::StrSplit(path != nullptr ? path : "", ':');
+  return !program.empty() && std::ranges::any_of(folders, [&](const std::string& folder) {
+    return access(absl::StrCat(folder.empty() ? "." : folder, "/", program).c_str(), X_OK) == 0;
+  });
 }
 
 void ExitLike(int wait_status) {

@@ -15,8 +15,11 @@ struct Diversion {
 };
 
 // Runs `command` in our environment, passes on the signals that we get, and returns its status in
-// the form of waitpid.
-absl::StatusOr<int> RunChild(std::vector<std::string> command, const Diversion& diversion);
+// the form of waitpid. Meanwhile it calls `tick`, if given, many times a second.
+absl::StatusOr<int> RunChild(std::vector<std::string> command, const Diversion& diversion,
+                             const std::function<void()>& tick);
+
+bool IsInPath(const std::string& program);
 
 // Ends this process in the way that the child ended.
 [[noreturn]] void ExitLike(int wait_status);

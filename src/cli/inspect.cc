@@ -1,15 +1,18 @@
-#include "cli/inspect.h"
-
+// `cushadow inspect`: which kernels of a file can be checked. Needs no GPU.
 #include <algorithm>
 #include <deque>
 #include <future>
+#include <iostream>
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "cli/commands.h"
 #include "report/notice.h"
 #include "report/symbols.h"
 #include "sass/image.h"
@@ -96,9 +99,41 @@ Listing List(const sass::ImageEntry& entry, bool json) {
   return listing;
 }
 
+struct InspectOptions {
+  std::string file;
+  std::optional<int> architecture;  // 90 for sm_90.
+  bool json = false;
+};
+
+absl::StatusOr<InspectOptions> Parse(Words words) {
+  CUSHADOW_ASSIGN_OR_RETURN(const ParsedWords parsed,
+                            ParseWords(words, Operands::kFiles, [](std::string_view name) {
+                              if (name == "json") return FlagShape::kSwitch;
+                              return name == "arch" ? FlagShape::kValue : FlagShape::kUnknown;
+                            }));
+  InspectOptions options;
+  for (const Flag& flag : parsed.flags) {
+    std::string_view value = flag.value;
+    if (flag.name == "json") {
+      if (!absl::SimpleAtob(value, &options.json))
+        return UsageError("option 'json' takes no value");
+      continue;
+    }
+    if (value.ends_with('a') || value.ends_with('f')) value.remove_suffix(1);
+    if (!absl::ConsumePrefix(&value, "sm_") ||
+        !absl::SimpleAtoi(value, &options.architecture.emplace()))
+      return UsageError("option 'arch' takes an architecture such as sm_90");
+  }
+  if (parsed.operands.size() != 1) return UsageError("inspect needs one file");
+  options.file = parsed.operands.front();
+  return options;
+}
+
 }  // namespace
 
-absl::Status Inspect(const InspectOptions& options, std::ostream& out) {
+absl::StatusOr<int> InspectCommand(Words words) {
+  CUSHADOW_ASSIGN_OR_RETURN(const InspectOptions options, Parse(words));
+  std::ostream& out = std::cout;
   const absl::StatusOr<std::string> file = ReadFile(options.file);
   if (!file.ok()) return absl::NotFoundError(absl::StrCat("cannot read ", file.status().message()));
   std::vector<sass::ImageEntry> entries = sass::EntriesWithin(*file);
@@ -131,7 +166,7 @@ absl::Status Inspect(const InspectOptions& options, std::ostream& out) {
       out << "The file also holds PTX, which is checked once a driver has compiled it.\n";
     out << total.checkable << " of " << total.kernels << " kernels can be checked\n";
   }
-  return out.flush() ? absl::OkStatus() : absl::DataLossError("cannot write the listing");
+  return 0;
 }
 
 }  // namespace cushadow::cli

@@ -1,11 +1,14 @@
-#include "cli/self_test.h"
-
+// `cushadow self-test`: runs twins with known answers on one GPU, and prints the lines of
+// launch/trust.h. It has a process to itself, since a wrong twin could break every context in it.
+#include <iostream>
 #include <numeric>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/options.h"
 #include "base/status.h"
+#include "cli/commands.h"
 #include "launch/bounds.h"
 #include "launch/driver.h"
 #include "launch/parameters.h"
@@ -178,7 +181,15 @@ class Test {
 
 }  // namespace
 
-int SelfTest(int device, std::ostream& out) {
+absl::StatusOr<int> SelfTestCommand(Words words) {
+  CUSHADOW_ASSIGN_OR_RETURN(
+      const ParsedWords parsed,
+      ParseWords(words, Operands::kFiles, [](std::string_view) { return FlagShape::kUnknown; }));
+  int device = 0;
+  if (parsed.operands.size() > 1 ||
+      (parsed.operands.size() == 1 && !absl::SimpleAtoi(parsed.operands[0], &device)))
+    return UsageError("self-test takes only the number of a device");
+  std::ostream& out = std::cout;
   Test test;
   if (const absl::Status status = test.SetUp(device); !status.ok()) {
     out << "cannot run: " << status.message() << "\n";

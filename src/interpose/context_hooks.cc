@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "launch/leaks.h"
 #include "launch/streams.h"
 
 namespace cushadow::interpose {
@@ -26,6 +27,7 @@ void BeforeContextEnds(CUcontext context) {
 
 void AfterContextEnded(CUcontext context, shadow::Epoch seen) {
   launch::TheMonitor().Drain();
+  launch::ReportLeaks(context);
   launch::AllStreams().Forget(context);
   const std::shared_ptr<launch::Context> gone = launch::AllContexts().Find(context);
   launch::AllContexts().Remove(context);

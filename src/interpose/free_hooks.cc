@@ -86,14 +86,16 @@ class OneFree {
     }
     if (!block_) return std::nullopt;
     if (IsBadUnbeknownToDriver(*block_, request_.address)) {
-      launch::ReportBadFree(request_.call, request_.address);
-      return CUDA_ERROR_INVALID_VALUE;
+      // Natively, the driver would refuse a second free itself.
+      const bool refused = launch::ReportBadFree(request_.call, request_.address) || block_->held;
+      judged_ = true;
+      return refused ? std::optional(CUDA_ERROR_INVALID_VALUE) : std::nullopt;
     }
     return MayHold(request_, *block_) && Hold() ? std::optional(CUDA_SUCCESS) : std::nullopt;
   }
 
   void End(CUresult result) {
-    ReportIfRefused(result, request_.call, request_.address);
+    if (!judged_) ReportIfRefused(result, request_.call, request_.address);
     if (result == CUDA_SUCCESS && !retired_) Retire();
     launch::TheMonitor().Drain();
   }
@@ -135,6 +137,7 @@ class OneFree {
   shadow::StreamOrder::Tick asked_ = 0;
   shadow::Epoch seen_ = 0;
   std::optional<Record> block_;
+  bool judged_ = false;
   bool retired_ = false;
 };
 

@@ -16,7 +16,9 @@
 #include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/guarded.h"
+#include "launch/leaks.h"
 #include "launch/monitor.h"
+#include "report/suppressor.h"
 
 namespace cushadow::interpose {
 namespace {
@@ -42,10 +44,12 @@ void SettleAtExit() {
 // Registered before main, so it runs after all of the program's handlers and destructors.
 void FinishAtExit(int status, void* /*unused*/) {
   Monitor* monitor = Monitor::Running();
-  bool findings = false;
-  if (monitor != nullptr) launch::Guarded([&] { findings = monitor->Finish(); });
+  if (monitor == nullptr) return;
+  bool failed = false;
+  launch::Guarded([] { launch::ReportLeaks(nullptr); });
+  launch::Guarded([&] { failed = monitor->Finish(); });
   // glibc goes on with the remaining handlers, and uses the new status.
-  if (findings && status != kFindingStatus) exit(kFindingStatus);
+  if (failed && status != kFindingStatus) exit(kFindingStatus);
 }
 
 bool FinishAbruptly(std::chrono::milliseconds limit) {
@@ -83,7 +87,7 @@ void CatchRequest(const std::string& name) {
 }
 
 [[gnu::constructor]] void Load() {
-  ProcessOptions();  // Bad options are refused before the program starts.
+  report::ProcessRules();  // Bad options and rules are refused before the program starts.
   on_exit(FinishAtExit, nullptr);
   if (launch::HasVirtualDevices()) LoadVirtualDevices();
   frameworks::WatchPythonImports();
@@ -138,6 +142,12 @@ extern "C" [[gnu::visibility("default")]] int InitializeInjection() {
   if (!cushadow::launch::OwnCall::Active())
     cushadow::launch::Guarded(cushadow::interpose::StartInjected);
   return 1;
+}
+
+// A host calls this in its own process at the end of a test or a cell.
+extern "C" [[gnu::visibility("default")]] void cushadow_on_settle() {
+  if (auto* monitor = cushadow::launch::Monitor::Running())
+    cushadow::launch::Guarded([&] { monitor->AnswerHost(true); });
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-*): these replace libc's.

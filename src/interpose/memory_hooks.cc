@@ -77,12 +77,12 @@ void AddGraphBlock(Record block) {
 }  // namespace
 
 size_t RedzoneFor(size_t bytes) {
-  // The driver leaves a gap after other sizes. Whole mebibytes are pools' segments, where a few
-  // more bytes would cost a whole page of 2 MiB.
+  // The driver leaves a small gap after other sizes. Whole mebibytes are pools' segments, where a
+  // few more bytes would cost a whole page of 2 MiB.
   constexpr size_t kGranule = 256;
   constexpr size_t kSegment = 1 << 20;
-  const bool gapless = bytes != 0 && bytes % kGranule == 0 && bytes % kSegment != 0;
-  return gapless && bytes < SIZE_MAX / 2 ? ProcessOptions().redzone : 0;
+  const bool gapless = bytes % kGranule == 0 || ProcessOptions().redzone >= kGranule;
+  return gapless && bytes % kSegment != 0 && bytes < SIZE_MAX / 2 ? ProcessOptions().redzone : 0;
 }
 
 size_t WithoutRedzone(CUdeviceptr inside, size_t bytes) {

@@ -6,6 +6,8 @@
 #include "base/status.h"
 #include "launch/bounds.h"
 #include "launch/monitor.h"
+#include "report/channel.h"
+#include "report/suppressor.h"
 
 namespace cushadow::launch {
 namespace {
@@ -29,6 +31,26 @@ class GuardCheck {
   std::optional<int> other_;
   bool excused_ = false;
 };
+
+// Any access that may turn out to be suppressed runs as it would natively.
+uint32_t GoAhead(const std::string& kernel, report::StackId launched_at,
+                 report::StackId forward_at) {
+  using enum report::Kind;
+  if (ProcessOptions().report_only || report::IsSkipped(report::CurrentScope()))
+    return abi::kAnyAccess;
+  const report::Kinds kinds = report::TheSuppressor().Suppressed(kernel, launched_at, forward_at);
+  if (kinds == 0) return 0;
+  uint32_t accesses = 0;
+  for (const auto& [kind, looks] : {std::pair(kMisaligned, abi::kMisalignedAccess),
+                                    {kSharedOutOfBounds, abi::kSharedAccess},
+                                    {kOutOfBounds, abi::kOverrunOfOnlyRange | abi::kOtherAccess},
+                                    {kUseAfterFree, abi::kOtherAccess},
+                                    {kWildPointer, abi::kOtherAccess},
+                                    {kHostPointer, abi::kOtherAccess},
+                                    {kWrongDevice, abi::kOtherAccess}})
+    accesses |= (kinds & Bit(kind)) != 0 ? looks : 0;
+  return accesses;
+}
 
 }  // namespace
 
@@ -98,7 +120,8 @@ absl::Status Binding::Bind(Kernel& kernel, const std::shared_ptr<Context>& conte
 }
 
 LaunchFacts Binding::Facts(const LaunchRequest& request, report::StackId launched_at,
-                           report::StackId switched_at) const {
+                           report::StackId switched_at) {
+  header_.go_ahead = GoAhead(twin_->name(), launched_at, request.forward_at);
   return {.twin = twin_,
           .epoch = epoch_,
           .launched_at = launched_at,
@@ -118,7 +141,7 @@ void** Binding::Arguments(Context& context, uint64_t launch, StampSlot stamp, ui
   header_.launch = launch;
   header_.replay = replay;
   if (ProcessOptions().debug_shrink != 0) {
-    header_.go_ahead = 1;
+    header_.go_ahead = abi::kAnyAccess;
     if (!twin_->layout().classes.empty() || twin_->layout().has_tiles)
       TheMonitor().coverage().NoteShrunk(twin_->name(), false);
   }

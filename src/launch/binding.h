@@ -35,7 +35,7 @@ class Binding {
 
   // Unless the twin has no function, these complete the arguments, in this order.
   LaunchFacts Facts(const LaunchRequest& request, report::StackId launched_at,
-                    report::StackId switched_at) const;
+                    report::StackId switched_at);
   std::span<const std::byte> RecordedBytes() {
     const sass::TwinLayout& layout = twin_->layout();
     return parameters_->bytes().first(layout.mirror_offset.value_or(layout.slots_offset));

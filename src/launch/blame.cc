@@ -102,9 +102,10 @@ report::Finding Blame(const abi::Post& post, int device,
   Suspects suspects;
   if (launch) {
     const sass::TwinLayout& layout = launch->twin->layout();
-    finding.kernel = report::Demangle(launch->twin->name());
+    finding.kernel = launch->twin->name();
     finding.launched_at = launch->launched_at;
     finding.forward_at = launch->forward_at;
+    finding.scope = launch->scope;
     const auto site =
         std::ranges::find(layout.sites, post.site, &sass::TwinLayout::SlowSite::return_offset);
     if (site != layout.sites.end()) {
@@ -148,6 +149,19 @@ report::Finding Blame(const abi::Post& post, int device,
       finding.argument = ArgumentAt(launch->twin->layout(), *offset);
   }
   return finding;
+}
+
+std::vector<report::Allocation> AdjacentTo(const report::Allocation& allocation,
+                                           shadow::Epoch epoch) {
+  const shadow::AllocationMap::View map(shadow::Allocations());
+  const std::optional<shadow::Record> own = map.LiveAt(allocation.begin, epoch);
+  std::vector<report::Allocation> adjacent;
+  if (!own || own->begin != allocation.begin) return adjacent;
+  for (const uint64_t address : {own->begin - 1, own->end() + own->padding}) {
+    if (const std::optional<shadow::Record> other = map.LiveAt(address, epoch))
+      adjacent.push_back(*other);
+  }
+  return adjacent;
 }
 
 std::vector<std::pair<report::Argument, report::Allocation>> TensorsOf(const LaunchRecord& launch) {

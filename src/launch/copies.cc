@@ -73,12 +73,12 @@ class EagerCopy {
   }
 
  private:
-  void Report(report::Finding finding) const {
+  bool Report(report::Finding finding) const {
     finding.call = request_.call;
     finding.launched_at = report::CaptureStack();
     finding.forward_at = request_.forward_at;
     if (finding.mismatch) finding.mismatch->switched_at = LastSwitch();
-    TheMonitor().Report(finding);
+    return TheMonitor().Report(finding);
   }
 
   SideVerdict Judge(const Transfer& transfer, bool target) {
@@ -88,8 +88,7 @@ class EagerCopy {
     if (verdict.only_if_refused) {
       suspicion_ = verdict.finding;
     } else if (verdict.finding) {
-      bad_ = true;
-      Report(*verdict.finding);
+      bad_ |= Report(*verdict.finding);
     }
     return verdict;
   }

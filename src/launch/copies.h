@@ -20,7 +20,7 @@ struct CopyRequest {
   report::StackId forward_at = report::StackId::kNone;
 };
 
-// Calls `submit` unless the transfers are bad, which is reported. Never throws.
+// Calls `submit` unless the transfers are bad, which is reported, and to be refused. Never throws.
 CUresult Copy(const CopyRequest& request, absl::FunctionRef<CUresult()> submit);
 
 // A copy or memset node of an executable graph.

@@ -47,17 +47,15 @@ report::Summary Coverage::Summarize() {
                           .block_bounds_launches = block_bounds_,
                           .incomplete = incomplete_};
   if (cupti_counting_) summary.cupti_launches = seen_by_cupti_;
-  const auto add = [&](const std::string& kernel, std::string reason, uint64_t launches,
-                       bool chosen) {
+  const auto add = [&](const std::string& kernel, std::string reason, uint64_t launches) {
     if (launches == 0) return;
-    summary.unchecked.push_back({report::Demangle(kernel), std::move(reason), launches, chosen});
+    summary.unchecked.push_back({report::Demangle(kernel), std::move(reason), launches});
     summary.launches += launches;
   };
   for (const auto& [kernel, reasons] : unchecked_) {
-    for (const auto& [reason, launches] : reasons) add(kernel, reason, launches, false);
+    for (const auto& [reason, launches] : reasons) add(kernel, reason, launches);
   }
-  for (const auto& [row, launches] : left_out_)
-    add(row.first, std::string(row.second), launches, true);
+  for (const auto& [row, launches] : left_out_) add(row.first, std::string(row.second), launches);
   std::ranges::sort(summary.unchecked, [](const auto& a, const auto& b) {
     return std::tie(b.launches, a.kernel, a.reason) < std::tie(a.launches, b.kernel, b.reason);
   });

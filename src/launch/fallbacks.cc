@@ -2,9 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "launch/monitor.h"
+#include "report/folding.h"
 #include "report/message.h"
 #include "report/notice.h"
-#include "report/text.h"
 
 namespace cushadow::launch {
 
@@ -17,7 +17,8 @@ void NoteBlockBounds(const report::Allocation& divided, int launches) {
   if (!TheMonitor().coverage().CountBlockBounds(launches)) return;
   NoteFallback(absl::StrCat(
       "kernels get pointers into the middle of the ", report::Noun(divided), " of ",
-      report::Grouped(divided.bytes), " bytes from ", report::OwnLocation(divided.allocated_at),
+      report::Grouped(divided.bytes), " bytes from ",
+      report::OwnLocation(report::ResolveStack(divided.allocated_at)),
       ". If an unknown allocator divides it, only the driver's block is checked; cushadow.h lets "
       "an allocator declare its own"));
 }

@@ -6,21 +6,19 @@
 #include <ranges>
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/files.h"
 #include "base/options.h"
 #include "base/per_process.h"
+#include "base/shell.h"
 #include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/health.h"
 #include "launch/monitor.h"
 #include "launch/progress.h"
-#include "report/symbols.h"
 
 namespace cushadow::launch {
 namespace {
@@ -86,15 +84,6 @@ std::string Advice(std::span<const Unfinished> candidates, CUresult error) {
       "this points to the driver or the hardware");
 }
 
-std::string ShellWord(std::string_view word) {
-  const auto plain = [](char c) {
-    return absl::ascii_isalnum(c) ||
-           std::string_view("_-+=/.,:@").find(c) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, plain)) return std::string(word);
-  return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
-}
-
 std::string CommandToCheck(std::span<const Unfinished> candidates) {
   std::set<std::string> filters;
   for (const Unfinished& each : candidates)
@@ -132,7 +121,7 @@ report::Finding BlameFault(const std::set<const void*>& contexts, int device, CU
       .access = {.device = device}};
   if (!candidates.empty()) {
     const report::Launch& likeliest = fault.candidates.front();
-    finding.kernel = report::Demangle(likeliest.kernel);
+    finding.kernel = likeliest.kernel;
     finding.access.device = likeliest.device;
     finding.launched_at = likeliest.launched_at;
     finding.captured_at = likeliest.captured_at;

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "report/channel.h"
+
 namespace cushadow::launch {
 
 uint64_t History::Add(LaunchFacts&& facts, std::span<const std::byte> parameters) {
+  facts.scope = report::CurrentScope();
   const std::lock_guard lock(mutex_);
   if (const size_t left = kBytes - next_byte_ % kBytes; left < parameters.size())
     next_byte_ += left;

@@ -33,6 +33,7 @@ struct LaunchFacts {
   report::StackId launched_at = report::StackId::kNone;
   report::StackId forward_at = report::StackId::kNone;
   report::StackId switched_at = report::StackId::kNone;
+  report::ScopeId scope = report::ScopeId::kNone;  // History::Add sets it.
   int device = 0;
   report::SharedMemory shared;
   bool checked = false;

@@ -17,6 +17,7 @@
 #include "launch/selection.h"
 #include "launch/streams.h"
 #include "launch/suspects.h"
+#include "report/suppressor.h"
 
 namespace cushadow::launch {
 namespace {
@@ -144,7 +145,9 @@ class EagerLaunch {
     }
     Binding binding;
     CUSHADOW_RETURN_IF_ERROR(binding.Begin(*kernel_, context_, request_));
-    const report::StackId launched_at = sample_ ? sample_->launched_at : report::CaptureStack();
+    const report::StackId launched_at = sample_ && !report::TheSuppressor().ReadsFrames()
+                                            ? sample_->launched_at
+                                            : report::CaptureStack();
     CUSHADOW_RETURN_IF_ERROR(
         binding.Bind(*kernel_, context_, request_,
                      [](const auto& map, uint64_t pointer) { return map.Find(pointer); }));

@@ -13,7 +13,9 @@
 #include "launch/progress.h"
 #include "launch/sampler.h"
 #include "launch/selection.h"
+#include "report/channel.h"
 #include "report/notice.h"
+#include "report/suppressor.h"
 
 namespace cushadow::launch {
 namespace {
@@ -46,6 +48,8 @@ Monitor* Monitor::Running() { return running_in == getpid() ? running.load() : n
 bool Monitor::Start() {
   Monitor& monitor = TheMonitor();
   if (monitor.started_.exchange(true)) return false;
+  report::JoinChannel();
+  monitor.answered_ = report::LatestRequest();
   sem_init(&monitor.wake_, 0, 0);
   running = &monitor;
   running_in = getpid();
@@ -80,6 +84,7 @@ void Monitor::Tend() {
   const auto now = std::chrono::steady_clock::now();
   TheSelection().NoteTime(std::chrono::duration<double>(now - began_).count());
   if (ProcessOptions().watching()) TheSampler().NotePassed(now - std::exchange(tended_, now));
+  AnswerHost(false);
   if (asked_to_list_.exchange(false)) ListUnfinished();
   for (; toggles_ > 0; --toggles_)
     report::Note(TheSelection().Toggle() ? "full checking is on" : "full checking is off");
@@ -89,10 +94,12 @@ void Monitor::Handle(const abi::Post& post, int device) {
   std::optional<LaunchRecord> launch = history_.Find(post.launch);
   report::StackId captured_at = report::StackId::kNone;
   if (launch && post.replay != post.launch) {
-    const LaunchRecord replay =
-        history_.Find(post.replay).value_or(LaunchRecord{{.epoch = shadow::Allocations().Now()}});
+    const LaunchRecord replay = history_.Find(post.replay)
+                                    .value_or(LaunchRecord{{.epoch = shadow::Allocations().Now(),
+                                                            .scope = report::CurrentScope()}});
     captured_at = std::exchange(launch->launched_at, replay.launched_at);
     launch->epoch = replay.epoch;
+    launch->scope = replay.scope;
   }
   if (post.expired != 0 || abi::IsStrayCall(post)) {
     if (launch && abi::IsStrayCall(post)) launch->twin->NoteStrayCall(post.address);
@@ -111,25 +118,53 @@ void Monitor::Handle(const abi::Post& post, int device) {
       coverage_.NoteShrunk(launch->twin->name(), true);
     return;
   }
-  has_findings_ = true;
+  // Blame takes the map's lock for long, which a bug that stays must not do at each launch.
+  if (launch) {
+    const report::StackId origin = post.replay != post.launch ? captured_at : launch->launched_at;
+    if (report::TheSuppressor().Suppressed(launch->twin->name(), origin, launch->forward_at) ==
+            report::kAllKinds &&
+        !suppressed_sites_.emplace(launch->twin->name(), origin, post.site).second)
+      return;
+  }
+  reporting_ = true;
   report::Finding finding = Blame(post, device, launch);
   finding.captured_at = captured_at;
-  ReportLocked(finding);
+  ReportLocked(std::move(finding), launch ? launch->epoch : shadow::Allocations().Now());
 }
 
-void Monitor::Report(const report::Finding& finding) {
+bool Monitor::Report(const report::Finding& finding) {
   const std::lock_guard lock(drain_mutex_);
   DrainLocked(false);
-  ReportLocked(finding);
+  reporting_ = true;
+  return ReportLocked(finding, shadow::Allocations().Now());
 }
 
-void Monitor::ReportLocked(const report::Finding& finding) {
-  has_findings_ = true;
-  reporter_.Report(finding);
-  if (ProcessOptions().keep_going) return;
-  reporter_.Close(coverage_.Summarize());
-  FlushStdout();
-  ExitNow(kFindingStatus);
+bool Monitor::ReportLocked(report::Finding finding, shadow::Epoch epoch) {
+  using Standing = report::Reporter::Standing;
+  if (!finding.scope) finding.scope = report::CurrentScope();
+  const Standing standing = reporter_.Admit(finding);
+  if (standing == Standing::kWaived) return false;
+  if (standing == Standing::kFresh) {
+    if (finding.allocation && finding.HasAccess())
+      finding.adjacent = AdjacentTo(*finding.allocation, epoch);
+    reporter_.Report(finding);
+  }
+  if (reporter_.failed() && !ProcessOptions().keep_going && !finding.leak) {
+    reporter_.Close(coverage_.Summarize());
+    FlushStdout();
+    ExitNow(kFindingStatus);
+  }
+  return !ProcessOptions().report_only;
+}
+
+void Monitor::AnswerHost(bool settle) {
+  const uint64_t request = report::LatestRequest();
+  if (answered_.exchange(request) == request && !settle) return;
+  for (const std::shared_ptr<Context>& context : AllContexts().All()) {
+    if (settle) Settle(*context);
+  }
+  Drain();
+  reporter_.Answer(coverage_.Summarize(), request);
 }
 
 void Monitor::DrainLocked(bool last) {
@@ -172,7 +207,7 @@ bool Monitor::Finish() {
   DrainLocked(true);
   reporter_.Close(coverage_.Summarize());
   finished_ = true;
-  return has_findings_;
+  return reporter_.failed();
 }
 
 bool Monitor::FinishFromAnywhere(std::chrono::milliseconds limit) {
@@ -181,11 +216,11 @@ bool Monitor::FinishFromAnywhere(std::chrono::milliseconds limit) {
   const timespec pause{.tv_nsec = 1'000'000};
   const auto began = std::chrono::steady_clock::now();
   const auto patience = [&] {
-    return limit + (has_findings_ ? kReportLimit : std::chrono::seconds(1));
+    return limit + (reporting_ ? kReportLimit : std::chrono::seconds(1));
   };
   while (!finished_ && std::chrono::steady_clock::now() - began < patience())
     nanosleep(&pause, nullptr);
-  return has_findings_;
+  return reporter_.failed();
 }
 
 }  // namespace cushadow::launch

@@ -31,14 +31,19 @@ class Monitor {
   // no thread returns from here meanwhile: none may go on to save what the kernel left.
   void Drain();
 
-  // For a finding that was made on the host. It comes after those that have been posted.
-  void Report(const report::Finding& finding);
+  // For a finding that was made on the host. It comes after those that have been posted. Returns
+  // whether the call is to be refused.
+  bool Report(const report::Finding& finding);
+
+  // Tells the host how things stand, if it has asked, or in any case after waiting for the twins.
+  // Only the program's own threads may `settle`: they know that no capture is about to begin.
+  void AnswerHost(bool settle);
 
   // Waits for the twins that are still running, in one context or in all, and drains.
   void Settle(Context& context);
   void SettleAll(std::chrono::milliseconds limit);
 
-  // Writes the summary, without calling the driver. Returns whether there were findings.
+  // Writes the summary, without calling the driver. Returns whether the process has failed.
   bool Finish();
 
   // Has the monitor's own thread settle and finish. Async-signal-safe: it gives up, rather than
@@ -55,7 +60,7 @@ class Monitor {
   void Watch();
   void Tend();
   void DrainLocked(bool last);
-  void ReportLocked(const report::Finding& finding);
+  bool ReportLocked(report::Finding finding, shadow::Epoch epoch);
   void Handle(const abi::Post& post, int device);
 
   Coverage coverage_;
@@ -64,6 +69,7 @@ class Monitor {
 
   std::mutex drain_mutex_;
   absl::flat_hash_set<std::pair<uint64_t, uint64_t>> retracted_;  // Launches, and their replays.
+  absl::flat_hash_set<std::tuple<std::string, report::StackId, uint32_t>> suppressed_sites_;
 
   sem_t wake_{};
   std::atomic<bool> started_{false};
@@ -73,7 +79,8 @@ class Monitor {
   const std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
   std::chrono::steady_clock::time_point tended_ = began_;
   std::atomic<bool> finished_{false};
-  std::atomic<bool> has_findings_{false};
+  std::atomic<bool> reporting_{false};
+  std::atomic<uint64_t> answered_{0};
 };
 
 Monitor& TheMonitor();

@@ -3,7 +3,6 @@
 #include "launch/devices.h"
 #include "launch/monitor.h"
 #include "launch/streams.h"
-#include "report/symbols.h"
 
 namespace cushadow::launch {
 namespace {
@@ -54,7 +53,7 @@ void CheckReissue(shadow::Range range, std::optional<CUstream> stream) {
   if (!race) return;
   const shadow::Work& use = race->use;
   TheMonitor().Report({.kind = report::Kind::kStreamRace,
-                       .kernel = use.kernel ? report::Demangle(*use.kernel) : "",
+                       .kernel = use.kernel ? *use.kernel : "",
                        .call = std::string(use.call),
                        .access = {.address = race->freed.begin, .device = use.device},
                        .race = report::Race{use.stream, report::CaptureStack()},
@@ -68,7 +67,7 @@ void ForgetUses(shadow::Range range) {
   if (shadow::Order().HasFreedUses()) shadow::Order().Reissue(range, nullptr);
 }
 
-void ReportBadFree(std::string_view call, uint64_t address) {
+bool ReportBadFree(std::string_view call, uint64_t address) {
   report::Finding finding{
       .kind = report::Kind::kInvalidFree,
       .call = std::string(call),
@@ -80,7 +79,7 @@ void ReportBadFree(std::string_view call, uint64_t address) {
     if (!finding.allocation) finding.allocation = map.FreedBefore(address, map.epoch());
     if (!finding.allocation) finding.allocation = map.Block(address);
   }
-  TheMonitor().Report(finding);
+  return TheMonitor().Report(finding);
 }
 
 }  // namespace cushadow::launch

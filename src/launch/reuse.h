@@ -36,6 +36,7 @@ void CheckReissue(shadow::Range range, std::optional<CUstream> stream);
 void ForgetUses(shadow::Range range);
 
 // For a free of an address that `call` cannot take.
-void ReportBadFree(std::string_view call, uint64_t address);
+// Returns whether the free is to be refused.
+bool ReportBadFree(std::string_view call, uint64_t address);
 
 }  // namespace cushadow::launch

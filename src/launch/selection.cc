@@ -1,6 +1,7 @@
 #include "launch/selection.h"
 
 #include "base/per_process.h"
+#include "report/channel.h"
 
 namespace cushadow::launch {
 
@@ -23,6 +24,7 @@ bool Selection::IsOn(uint64_t first, uint64_t launches) const {
 }
 
 Treatment Selection::Next(uint64_t launches) {
+  if (report::IsSkipped(report::CurrentScope())) return Treatment::kSkip;
   const uint64_t first = counts_ ? launches_.fetch_add(launches, std::memory_order_relaxed) : 0;
   return IsOn(first, launches) ? Treatment::kCheck : otherwise_;
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/options.h"
+#include "report/finding.h"
 
 namespace cushadow::launch {
 
@@ -14,7 +15,7 @@ enum class Treatment : uint8_t { kCheck, kWatch, kSkip };
 
 // Why a launch was not checked, if it was given that treatment.
 constexpr std::string_view ReasonFor(Treatment treatment) {
-  return treatment == Treatment::kWatch ? "not sampled by watch mode" : "not selected for checking";
+  return treatment == Treatment::kWatch ? report::kNotSampled : report::kNotSelected;
 }
 
 // Thread-safe.

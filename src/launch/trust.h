@@ -1,6 +1,7 @@
 // No twin runs on a GPU model and driver until `cushadow self-test` has passed there.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -14,5 +15,11 @@ inline constexpr std::string_view kSelfTestPassed = "passed\n";
 // Runs the self-test, unless this user has a record of its passing. Says so if it fails, and gives
 // the reason for leaving kernels unchecked. One thread at a time.
 absl::Status TrustTwins(int device, int architecture);
+
+// In a child process. Returns what it printed, or why it could not start.
+std::string RunSelfTest(int device);
+
+// The one on whose hardware twins have run.
+inline constexpr int kTriedArchitecture = 90;
 
 }  // namespace cushadow::launch

@@ -1,4 +1,4 @@
-// What cushadow has to say, as plain values. text.h and json.h render them.
+// What cushadow has to say, as plain values. json.h turns them into records.
 #pragma once
 
 #include <array>
@@ -24,7 +24,8 @@ enum class Kind {
   kInvalidFree,
   kStreamRace,
   kDeviceAssert,
-  kDeviceFault
+  kDeviceFault,
+  kLeak
 };
 enum class Operation : uint8_t { kRead, kWrite, kAtomic, kFree };
 enum class Memory : uint8_t {
@@ -38,20 +39,23 @@ enum class Memory : uint8_t {
   kPageable
 };
 
-constexpr std::string_view Name(Kind kind) {
-  return std::array{
-      "out-of-bounds", "use-after-free",       "wild-pointer",  "host-pointer",
-      "misaligned",    "shared-out-of-bounds", "wrong-device",  "invalid-copy",
-      "invalid-free",  "stream-race",          "device-assert", "device-fault"}[static_cast<int>(
-      kind)];
-}
+inline constexpr std::array<std::string_view, 13> kKindNames = {
+    "out-of-bounds",        "use-after-free", "wild-pointer", "host-pointer", "misaligned",
+    "shared-out-of-bounds", "wrong-device",   "invalid-copy", "invalid-free", "stream-race",
+    "device-assert",        "device-fault",   "leak"};
+inline constexpr std::array<std::string_view, 8> kMemoryNames = {
+    "device", "pinned", "managed", "pooled", "virtual", "imported", "variable", "pageable"};
+
+// A bit for each.
+using Kinds = uint32_t;
+inline constexpr Kinds kAllKinds = (1 << kKindNames.size()) - 1;
+constexpr Kinds Bit(Kind kind) { return 1U << static_cast<int>(kind); }
+
+constexpr std::string_view Name(Kind kind) { return kKindNames[static_cast<int>(kind)]; }
 constexpr std::string_view Name(Operation operation) {
   return std::array{"read", "write", "atomic", "free"}[static_cast<int>(operation)];
 }
-constexpr std::string_view Name(Memory memory) {
-  return std::array{"device",  "pinned",   "managed",  "pooled",
-                    "virtual", "imported", "variable", "pageable"}[static_cast<int>(memory)];
-}
+constexpr std::string_view Name(Memory memory) { return kMemoryNames[static_cast<int>(memory)]; }
 
 struct Access {
   Operation operation = Operation::kRead;
@@ -146,28 +150,53 @@ struct Fault {
   Health health;
 };
 
+// Of all that one stack allocated and never freed.
+struct Leak {
+  uint64_t allocations = 0;
+  uint64_t bytes = 0;
+};
+
+// The test or cell that was running, in the form of channel.h.
+enum class ScopeId : uint64_t { kNone = 0 };
+
 struct Finding {
   Kind kind = Kind::kOutOfBounds;
-  std::string kernel;
-  std::string call;  // Without a kernel: the function that copies, sets or frees.
-  Access access;     // Of a race or a fault, only the device is known.
+  std::string kernel;  // Mangled.
+  std::string call;    // Without a kernel: the function that copies, sets or frees.
+  Access access;       // Of a race or a fault, only the device is known.
   std::optional<DeviceMismatch> mismatch;
   std::optional<Race> race;
   std::optional<Fault> fault;
+  std::optional<Leak> leak;
   std::optional<Argument> argument;
   std::optional<Allocation> allocation;  // The one that the access was meant for.
   std::optional<Allocation> neighbour;   // Another one, which holds the address.
+  std::vector<Allocation> adjacent;      // To `allocation`.
   std::optional<SharedMemory> shared;    // If the address is a shared one.
   StackId launched_at = StackId::kNone;
   StackId captured_at = StackId::kNone;  // If the launch was a graph's replay.
   StackId forward_at = StackId::kNone;
+  std::optional<ScopeId> scope;  // Of the launch. Otherwise the current one applies.
+
+  bool HasAccess() const { return !race && !fault && !leak; }
 };
+
+// Why the options left a launch out.
+inline constexpr std::string_view kNotSampled = "not sampled by watch mode";
+inline constexpr std::string_view kNotSelected = "not selected for checking";
 
 struct UncheckedKernel {
   std::string kernel;
   std::string reason;
   uint64_t launches = 0;
-  bool by_choice = false;  // The options left them out.
+
+  bool by_choice() const { return reason == kNotSampled || reason == kNotSelected; }
+};
+
+struct RuleUse {
+  std::string rule;
+  std::string place;  // Its file and line, if it has them.
+  uint64_t findings = 0;
 };
 
 struct Summary {
@@ -180,6 +209,14 @@ struct Summary {
   uint64_t block_bounds_launches = 0;
   std::vector<std::string> noticed, unnoticed;  // Kernels, with the option debug-shrink.
   bool incomplete = false;  // Some of what the process did is not accounted for.
+  uint64_t suppressed = 0;
+  std::vector<RuleUse> rules;
+
+  // Whether every launch was checked, and against its own tensors.
+  bool IsThorough() const {
+    return checked_launches == launches && block_bounds_launches == 0 && fallbacks.empty() &&
+           !incomplete;
+  }
 };
 
 }  // namespace cushadow::report

@@ -3,33 +3,43 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
+#include "report/folding.h"
 #include "report/message.h"
+#include "report/rules.h"
 #include "report/symbols.h"
 
 namespace cushadow::report {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-constexpr int kSchema = 1;
-
 // Addresses are strings, as many JSON readers round large integers.
 std::string Hex(uint64_t number) { return absl::StrCat("0x", absl::Hex(number)); }
 
+// The program's own frames come with their source, since the log may be read elsewhere.
 Json ToJson(StackId id) {
+  Stack stack = ResolveStack(id);
+  for (const size_t own : OwnFrames(stack)) stack[own].source = SourceLine(stack[own]);
   Json frames = Json::array();
-  for (const Frame& frame : ResolveStack(id)) {
+  for (const Frame& frame : stack) {
     Json entry = {{"function", frame.function}, {"file", frame.file}, {"line", frame.line}};
     if (!frame.IsPython()) entry.update({{"module", frame.module}, {"offset", Hex(frame.offset)}});
+    if (frame.inlined) entry["inlined"] = true;
+    if (!frame.source.empty()) entry["source"] = frame.source;
     frames.push_back(std::move(entry));
   }
   return frames;
 }
 
+Json Extent(const Allocation& allocation) {
+  return {{"address", Hex(allocation.begin)},
+          {"size", allocation.bytes},
+          {"memory", Name(allocation.memory)},
+          {"tensor", allocation.tensor},
+          {"device", allocation.device}};
+}
+
 Json ToJson(const Allocation& allocation) {
-  Json json = {{"address", Hex(allocation.begin)},  {"size", allocation.bytes},
-               {"memory", Name(allocation.memory)}, {"tensor", allocation.tensor},
-               {"device", allocation.device},       {"stack", ToJson(allocation.allocated_at)}};
+  Json json = Extent(allocation);
+  json["stack"] = ToJson(allocation.allocated_at);
   if (allocation.freed_at != StackId::kNone) json["free_stack"] = ToJson(allocation.freed_at);
   return json;
 }
@@ -89,23 +99,37 @@ Json AccessJson(const Finding& finding) {
   if (!access.source.function.empty()) json["function"] = access.source.function;
   if (access.source.line != 0)
     json.update({{"file", access.source.file}, {"line", access.source.line}});
+  if (const std::string line = SourceLine(access.source); !line.empty()) json["source"] = line;
   if (finding.argument) AddArgument(*finding.argument, json);
   return json;
 }
 
-std::string Line(std::string_view type, int pid, const Json& fields) {
-  Json record = {{"schema", kSchema}, {"type", type}, {"pid", pid}};
-  record.update(fields);
-  return record.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+Record MakeRecord(std::string_view type, const Origin& origin, Json json) {
+  json.update({{"schema", kSchema}, {"type", type}, {"pid", origin.pid}, {"host", origin.host}});
+  if (origin.rank) json["rank"] = *origin.rank;
+  if (origin.local_rank) json["local_rank"] = *origin.local_rank;
+  if (origin.world_size) json["world_size"] = *origin.world_size;
+  if (origin.restart) json["restart"] = *origin.restart;
+  if (!origin.job.empty()) json["job"] = origin.job;
+  return Record(std::move(json));
 }
 
 }  // namespace
 
-std::string FindingJson(const Finding& finding, int pid) {
+Record BareRecord(std::string_view type, const Origin& origin) {
+  return MakeRecord(type, origin, Json::object());
+}
+
+Record FindingRecord(const Finding& finding, const Origin& origin, const Scope& scope) {
   Json json = {{"kind", Name(finding.kind)}, {"message", Message(finding)}};
-  if (!finding.kernel.empty()) json["kernel"] = finding.kernel;
+  if (!scope.name.empty()) json["test"] = scope.name;
+  if (scope.Expects(finding.kind)) json["expected"] = true;
+  if (!finding.kernel.empty())
+    json.update({{"kernel", Demangle(finding.kernel)}, {"symbol", finding.kernel}});
+  if (finding.leak)
+    json["leaked"] = {{"allocations", finding.leak->allocations}, {"size", finding.leak->bytes}};
   if (!finding.call.empty()) json["call"] = finding.call;
-  if (!finding.race && !finding.fault) json["access"] = AccessJson(finding);
+  if (finding.HasAccess()) json["access"] = AccessJson(finding);
   json["stack"] = ToJson(finding.launched_at);
   if (const std::optional<DeviceMismatch>& mismatch = finding.mismatch) {
     json.update({{"cause", Name(mismatch->cause)}, {"advice", Advice(finding)}});
@@ -126,14 +150,20 @@ std::string FindingJson(const Finding& finding, int pid) {
                       {"dynamic_size", shared->dynamic_bytes}};
   }
   if (finding.neighbour) json["neighbour"] = ToJson(*finding.neighbour);
-  return Line("finding", pid, json);
+  for (const Allocation& each : finding.adjacent) {
+    json["adjacent"].emplace_back(Extent(each))["allocated_at"] =
+        OwnLocation(ResolveStack(each.allocated_at));
+  }
+  json["suppression"] = RuleFor(SubjectOf(Field(&json)), Name(finding.kind));
+  return MakeRecord("finding", origin, std::move(json));
 }
 
-std::string UnfinishedJson(std::span<const Launch> launches, uint64_t more, int pid) {
-  return Line("unfinished", pid, {{"launches", ToJson(launches)}, {"more_launches", more}});
+Record UnfinishedRecord(std::span<const Launch> launches, uint64_t more, const Origin& origin) {
+  return MakeRecord("unfinished", origin,
+                    {{"launches", ToJson(launches)}, {"more_launches", more}});
 }
 
-std::string SummaryJson(const Summary& summary, int pid) {
+Record SummaryRecord(const Summary& summary, const Origin& origin) {
   Json unchecked = Json::array();
   for (const UncheckedKernel& row : summary.unchecked) {
     unchecked.push_back(
@@ -149,7 +179,12 @@ std::string SummaryJson(const Summary& summary, int pid) {
   if (summary.cupti_launches) json["cupti_launches"] = *summary.cupti_launches;
   if (!summary.noticed.empty() || !summary.unnoticed.empty())
     json["shrunk"] = {{"noticed", summary.noticed}, {"unnoticed", summary.unnoticed}};
-  return Line("summary", pid, json);
+  if (!summary.rules.empty()) json["suppressed"] = summary.suppressed;
+  for (const RuleUse& row : summary.rules) {
+    json["suppressions"].push_back(
+        {{"rule", row.rule}, {"place", row.place}, {"findings", row.findings}});
+  }
+  return MakeRecord("summary", origin, std::move(json));
 }
 
 }  // namespace cushadow::report

@@ -1,15 +1,19 @@
-// Reports for programs: each function returns one line of JSON, newline included.
+// Makes the records of the JSON log, and names their stacks' frames in doing so.
 #pragma once
 
 #include <span>
-#include <string>
+#include <string_view>
 
+#include "report/channel.h"
 #include "report/finding.h"
+#include "report/record.h"
 
 namespace cushadow::report {
 
-std::string FindingJson(const Finding& finding, int pid);
-std::string UnfinishedJson(std::span<const Launch> launches, uint64_t more, int pid);
-std::string SummaryJson(const Summary& summary, int pid);
+Record BareRecord(std::string_view type, const Origin& origin);
+Record FindingRecord(const Finding& finding, const Origin& origin, const Scope& scope);
+// `more` are left out of `launches`.
+Record UnfinishedRecord(std::span<const Launch> launches, uint64_t more, const Origin& origin);
+Record SummaryRecord(const Summary& summary, const Origin& origin);
 
 }  // namespace cushadow::report

@@ -57,6 +57,24 @@ std::string Noun(const Allocation& allocation) {
   return on_host ? absl::StrCat(Name(allocation.memory), " tensor") : "tensor";
 }
 
+std::string_view Meaning(Kind kind) {
+  constexpr std::array<std::string_view, kKindNames.size()> kMeanings = {
+      "An access leaves the tensor or allocation that its pointer came from.",
+      "An access is in a freed tensor or allocation.",
+      "An access is in no allocation.",
+      "A kernel accesses pageable host memory.",
+      "An access is not at a multiple of its size.",
+      "An access is past the end of the block's shared memory.",
+      "A device uses memory that is not mapped for it, or a launch lacks a device guard.",
+      "A copy or memset leaves its tensor or allocation.",
+      "A free is repeated, or of an address that it may not free.",
+      "Freed memory is handed out again while a use of it may be unfinished.",
+      "An assertion failed in a kernel.",
+      "The GPU faulted, and no checked access explains it.",
+      "An allocation outlived its context."};
+  return kMeanings[static_cast<int>(kind)];
+}
+
 std::string Device(int ordinal) { return absl::StrCat("cuda:", ordinal); }
 
 std::string StreamName(uint64_t handle) {
@@ -76,7 +94,7 @@ std::string Described(const Allocation& allocation, bool freed) {
 
 std::string Headline(const Finding& finding) {
   const Access& access = finding.access;
-  const bool sized = !finding.race && !finding.fault && access.operation != Operation::kFree;
+  const bool sized = finding.HasAccess() && access.operation != Operation::kFree;
   return absl::StrCat(
       Name(finding.kind),
       sized ? absl::StrCat(" ", Name(access.operation), " of ", Bytes(access.bytes)) : "", " on ",
@@ -85,6 +103,11 @@ std::string Headline(const Finding& finding) {
 
 std::string Whereabouts(const Finding& finding) {
   if (finding.fault) return Culprit(*finding.fault);
+  if (const std::optional<Leak>& leak = finding.leak) {
+    const std::string noun = Noun(*finding.allocation);
+    return absl::StrCat(Bytes(leak->bytes), " in ", Count(leak->allocations, noun, noun + "s"),
+                        leak->bytes == 1 ? " was" : " were", " never freed");
+  }
   const uint64_t address = finding.access.address;
   if (const std::optional<SharedMemory>& shared = finding.shared) {
     // An address is 24 bits wide, so one in the upper half stands for a negative offset.

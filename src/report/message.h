@@ -16,6 +16,8 @@ std::string Message(const Finding& finding);
 // What usually mends a device mismatch or a race.
 std::string Advice(const Finding& finding);
 
+std::string_view Meaning(Kind kind);
+
 std::string Device(int ordinal);
 std::string StreamName(uint64_t handle);
 std::string ArgumentName(const Argument& argument);

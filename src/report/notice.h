@@ -3,7 +3,16 @@
 #include <string>
 #include <string_view>
 
+#include "absl/status/status.h"
+#include "base/origin.h"
+
 namespace cushadow::report {
+
+// Appends to a log whose path may hold the escapes of ExpandPath.
+absl::Status AppendToLog(const std::string& path, const Origin& origin, std::string_view text);
+
+// To stderr, or where the options say.
+void Print(std::string_view text);
 
 // Prints a warning that does not fail the run, once for each distinct text. Thread-safe.
 void Notice(std::string_view text);
@@ -11,7 +20,8 @@ void Notice(std::string_view text);
 // Prints an answer to the user.
 void Note(std::string_view text);
 
-// Escapes control characters, so that a name from the program cannot steer a terminal.
+// Escapes control characters and invalid UTF-8, so that a name from the program can neither steer a
+// terminal nor spoil a document.
 std::string Printable(std::string_view text);
 
 }  // namespace cushadow::report

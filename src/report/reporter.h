@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <set>
 #include <span>
@@ -10,23 +11,40 @@
 
 namespace cushadow::report {
 
-// Sends this process's findings and summary to stderr, the JSON log and the roll. Thread-safe.
+// Sends this process's findings and summary to the user, the JSON log, the roll and the host.
+// Thread-safe.
 class Reporter {
  public:
+  enum class Standing : uint8_t {
+    kWaived,    // By a rule or by the host.
+    kRepeated,  // For the same kernel or call, kind, stack and scope.
+    kFresh
+  };
+
   // Announces that this process uses CUDA, and so owes a summary.
   static void Open();
 
-  // Does nothing if the same kernel or call was already reported for this kind and launch stack.
+  // Comes first. `finding.scope` must be set.
+  Standing Admit(const Finding& finding);
+  // For one that was fresh.
   void Report(const Finding& finding);
 
   static void ListUnfinished(std::span<const Launch> launches, uint64_t more);
 
-  // Fills in the number of findings. Only the first call has any effect.
+  // These fill in the counts of findings. Only the first Close has any effect.
+  void Answer(Summary so_far, uint64_t request);
   void Close(Summary summary);
 
+  // Whether the process is to end with kFindingStatus. Async-signal-safe.
+  bool failed() const { return failed_; }
+
  private:
+  void Complete(Summary& summary) const;
+
   std::mutex mutex_;
-  std::set<std::tuple<Kind, Operation, std::string, StackId, StackId, StackId>> reported_;
+  std::set<std::tuple<Kind, Operation, std::string, StackId, StackId, StackId, ScopeId>> seen_;
+  uint64_t findings_ = 0;
+  std::atomic<bool> failed_{false};
   bool closed_ = false;
 };
 

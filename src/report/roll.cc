@@ -1,14 +1,12 @@
 #include "report/roll.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cstdlib>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
 #include "base/files.h"
+#include "base/options.h"
+#include "report/json.h"
 
 namespace cushadow::report {
 
@@ -18,20 +16,24 @@ void SignRoll(RollEvent event) {
     const char* value = getenv(kRollVariable);
     return new std::string(value != nullptr ? value : "");
   }();
-  // Never created here: a process may outlive the command, which removes the roll.
-  const int file = open(path->c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
-  if (file < 0) return;
-  WriteAll(file, absl::StrFormat("%c%d\n", static_cast<char>(event), getpid()));
-  close(file);
+  if (path->empty()) return;
+  const Origin origin = ThisOrigin();
+  const std::string log = absl::BytesToHexString(ExpandPath(ProcessOptions().json, origin));
+  AppendIfPresent(*path,
+                  static_cast<char>(event) + BareRecord("roll", origin).With("log", log).Line());
 }
 
 std::map<int, RollEntry> ParseRoll(std::string_view text) {
   std::map<int, RollEntry> entries;
   for (const std::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
-    int pid = 0;
-    if (!absl::SimpleAtoi(line.substr(1), &pid)) continue;
-    RollEntry& entry = entries[pid];
+    const std::optional<Record> record = Record::Parse(line.substr(1));
+    if (!record) continue;
+    const Origin origin = OriginOf(record->root());
+    RollEntry& entry = entries[origin.pid];
+    entry.origin = origin;
+    entry.log = absl::HexStringToBytes((*record)["log"].text());
     switch (static_cast<RollEvent>(line.front())) {
+      case RollEvent::kUnchecked: entry.unchecked = true; break;
       case RollEvent::kUsedCuda: ++entry.summaries_owed; break;
       case RollEvent::kFinding: ++entry.findings; break;
       case RollEvent::kSummary: --entry.summaries_owed; break;

@@ -7,11 +7,13 @@
 #include <string>
 #include <string_view>
 
+#include "base/origin.h"
+
 namespace cushadow::report {
 
 inline constexpr const char* kRollVariable = "CUSHADOW_ROLL";
 
-enum class RollEvent : char { kUsedCuda = 'u', kFinding = 'f', kSummary = 's' };
+enum class RollEvent : char { kUsedCuda = 'u', kFinding = 'f', kUnchecked = 'x', kSummary = 's' };
 
 // Does nothing unless this process runs under `cushadow run`.
 void SignRoll(RollEvent event);
@@ -19,6 +21,9 @@ void SignRoll(RollEvent event);
 struct RollEntry {
   uint64_t findings = 0;
   int summaries_owed = 0;
+  bool unchecked = false;  // And its options say that this fails the run.
+  Origin origin;
+  std::string log;  // The path of its JSON log, if it has one.
 };
 
 // By process id.

@@ -10,6 +10,7 @@
 #include "base/mix.h"
 #include "base/per_process.h"
 #include "base/spin_lock.h"
+#include "report/debug_info.h"
 #include "report/native_stack.h"
 #include "report/python_stack.h"
 #include "report/symbols.h"
@@ -119,7 +120,7 @@ Stack ResolveStack(StackId id) {
     }
   }
   for (; next != python.end(); ++next) stack.push_back(next->first);
-  return stack;
+  return WithDebugInfo(stack);
 }
 
 std::string InnermostModule(StackId id) {

@@ -5,11 +5,16 @@
 
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <span>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/debugging/symbolize.h"
+#include "absl/strings/escaping.h"
+#include "base/per_process.h"
 
 namespace cushadow::report {
 namespace {
@@ -19,16 +24,50 @@ struct ModuleSearch {
   Frame* frame;
 };
 
+struct Names {
+  std::mutex mutex;
+  absl::flat_hash_map<std::pair<std::string, uint64_t>, std::string> by_place;
+};
+
+std::string PathOf(const dl_phdr_info& module) {
+  std::error_code ignored;
+  return *module.dlpi_name != '\0'
+             ? module.dlpi_name
+             : std::filesystem::read_symlink("/proc/self/exe", ignored).string();
+}
+
+std::string_view FindBuildId(std::string_view notes, size_t alignment) {
+  const auto padded = [&](size_t bytes) { return bytes + -bytes % alignment; };
+  for (ElfW(Nhdr) note{}; notes.size() >= sizeof note;) {
+    std::memcpy(&note, notes.data(), sizeof note);
+    const size_t at = padded(sizeof note + note.n_namesz);
+    if (at + note.n_descsz > notes.size()) break;
+    if (note.n_type == NT_GNU_BUILD_ID) return notes.substr(at, note.n_descsz);
+    notes.remove_prefix(std::min(notes.size(), at + padded(note.n_descsz)));
+  }
+  return "";
+}
+
+// Takes a module's path, and leaves its build id in that place.
+int VisitNotes(dl_phdr_info* module, size_t /*size*/, void* argument) {
+  auto& text = *static_cast<std::string*>(argument);
+  if (PathOf(*module) != text) return 0;
+  text.clear();
+  for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
+    if (segment.p_type != PT_NOTE || !text.empty()) continue;
+    const auto* notes = reinterpret_cast<const char*>(module->dlpi_addr + segment.p_vaddr);
+    text = FindBuildId({notes, segment.p_memsz}, segment.p_align == 8 ? 8 : 4);
+  }
+  return 1;
+}
+
 // Unlike dladdr, this does not wait for a thread that is inside dlopen.
 int VisitModule(dl_phdr_info* module, size_t /*size*/, void* argument) {
   const auto& search = *static_cast<ModuleSearch*>(argument);
   const uintptr_t offset = search.address - module->dlpi_addr;
   for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
     if (segment.p_type != PT_LOAD || offset - segment.p_vaddr >= segment.p_memsz) continue;
-    std::error_code ignored;
-    search.frame->module = *module->dlpi_name != '\0'
-                               ? module->dlpi_name
-                               : std::filesystem::read_symlink("/proc/self/exe", ignored).string();
+    search.frame->module = PathOf(*module);
     search.frame->offset = offset;
     return 1;
   }
@@ -46,10 +85,19 @@ Frame LocateReturnAddress(void* address) {
 
 Frame DescribeReturnAddress(void* address) {
   Frame frame = LocateReturnAddress(address);
-  const char* call = static_cast<char*>(address) - 1;
+  auto& names = PerProcess<Names>();
+  const std::lock_guard lock(names.mutex);
+  const auto [known, fresh] = names.by_place.try_emplace({frame.module, frame.offset}, "??");
   std::array<char, 2048> name{};
-  if (absl::Symbolize(call, name.data(), name.size())) frame.function = Demangle(name.data());
+  if (fresh && absl::Symbolize(static_cast<char*>(address) - 1, name.data(), name.size()))
+    known->second = Demangle(name.data());
+  frame.function = known->second;
   return frame;
+}
+
+std::string LoadedBuildId(const std::string& module) {
+  std::string text = module;
+  return dl_iterate_phdr(VisitNotes, &text) != 0 ? absl::BytesToHexString(text) : "";
 }
 
 std::string Demangle(const std::string& name) {

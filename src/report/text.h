@@ -1,23 +1,24 @@
-// Reports for people.
+// Reports as plain text, safe for a terminal.
 #pragma once
 
-#include <span>
 #include <string>
+#include <string_view>
 
 #include "report/finding.h"
+#include "report/outline.h"
 
 namespace cushadow::report {
 
-// The innermost line of the program's own.
-std::string OwnLocation(StackId id);
+inline constexpr std::string_view kFellShort =
+    "not every launch was checked against its own tensors, and fail-on-unchecked is on";
 
-std::string FindingText(const Finding& finding, int pid, bool full_stacks);
-// `more` are left out of `launches`.
-std::string UnfinishedText(std::span<const Launch> launches, uint64_t more, int pid,
-                           bool full_stacks);
+// "==PID==LEVEL: cushadow: ", to go before a headline.
+std::string Lead(int pid, std::string_view level);
+
+// Stacks show the program's own frames, or every frame if `full_stacks`.
+std::string OutlineText(const Outline& outline, bool full_stacks);
+
+// The lines on what went unchecked and what was suppressed, and then the SUMMARY line.
 std::string SummaryText(const Summary& summary);
-
-// Lists the program's own frames, with their source lines, or every frame if `full`.
-std::string StackText(const Stack& stack, bool full);
 
 }  // namespace cushadow::report

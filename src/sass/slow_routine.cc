@@ -248,6 +248,20 @@ class Routine {
     Compare64(kExpired, kLt, w_, x_, kSearching);
   }
 
+  // Leaves one bit of abi::kAnyAccess. Overwrites w_, x_, last_ and kTest.
+  void Classify(Reg dest) {
+    out_.Emit(And(w_, descriptor_, Imm{abi::kRangesOffsetMask}));
+    out_.Emit(LoadConstant(k64, x_, offsetof(abi::Bounds, low), w_));
+    out_.Emit(LoadConstant(k64, last_, offsetof(abi::Bounds, high), w_));
+    out_.Emit(TestBits(kTest, descriptor_, Imm{abi::kSecondRange | abi::kTile}));
+    Compare64(kTest, kLt, x_, last_, !kTest);
+    out_.Emit(Mov(dest, Imm{abi::kOverrunOfOnlyRange}));
+    out_.Emit(Select(dest, dest, Imm{abi::kOtherAccess}, kTest));
+    out_.Emit(TestBits(kTest, descriptor_, Imm{abi::kShared}));
+    out_.Emit(Select(dest, dest, Imm{abi::kSharedAccess}, !kTest));
+    out_.Emit(Select(dest, dest, Imm{abi::kMisalignedAccess}, !kMisaligned));
+  }
+
   void Refuse() {
     const Reg page = y_;
     const Reg key = w_;
@@ -274,9 +288,10 @@ class Routine {
     IfAny(kLeader, [&] { Post(page); });
 
     static_assert(offsetof(abi::DevicePage, zeros) == 0);
+    Classify(x_);
     out_.Emit(LoadConstant(k32, w_, layout_.HeaderWord(offsetof(abi::LaunchHeader, go_ahead))));
-    out_.Emit(Setp(kTest, kEq, w_, kRZ));
-    out_.Emit(Logic(kBad, kA & ~kB & kC, kBad, kExpired, kTest));
+    out_.Emit(TestBits(kTest, w_, x_));
+    out_.Emit(Logic(kBad, kA & ~kB & ~kC, kBad, kExpired, kTest));
     out_.Emit(TestBits(kTest, descriptor_, Imm{abi::kWrites}));
     out_.Emit(Select(w_, kRZ, Imm{offsetof(abi::DevicePage, sink)}, !kTest));
     out_.Emit(MultiplyAddWide(address_, w_, Imm{1}, page, false).If(kBad));

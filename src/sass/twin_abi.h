@@ -89,6 +89,13 @@ struct Replay {
   uint64_t launch;
 };
 
+// Bad accesses, as far as the GPU can tell them apart.
+inline constexpr uint32_t kMisalignedAccess = 1;
+inline constexpr uint32_t kSharedAccess = 2;
+inline constexpr uint32_t kOverrunOfOnlyRange = 4;
+inline constexpr uint32_t kOtherAccess = 8;
+inline constexpr uint32_t kAnyAccess = 15;
+
 // A twin's extra parameter is a LaunchHeader followed by Bounds.
 struct LaunchHeader {
   // Where the first block writes the time as it begins. A twin without checks has only this member.
@@ -99,7 +106,7 @@ struct LaunchHeader {
   uint64_t map;
   MapSnapshot snapshot;
   uint64_t replay;    // If set, the address of the Replay whose snapshot applies.
-  uint32_t go_ahead;  // If set, a bad access is posted but not refused.
+  uint32_t go_ahead;  // The bad accesses that are posted but not refused.
   uint32_t denials;   // This device's, as they lie in the upper word of a MapEntry's value.
   uint64_t unused;
   Bounds shared;

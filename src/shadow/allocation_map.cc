@@ -199,6 +199,14 @@ std::optional<Record> AllocationMap::View::FreedBefore(uint64_t address, Epoch e
 
 Epoch AllocationMap::Now() { return View(*this).epoch(); }
 
+std::vector<Record> AllocationMap::AllBlocks() {
+  const std::lock_guard lock(mutex_);
+  std::vector<Record> all;
+  all.reserve(blocks_.size());
+  for (const auto& [begin, block] : blocks_) all.push_back(*block);
+  return all;
+}
+
 void AllocationMap::PrefetchTensor(uint64_t begin) {
   const std::lock_guard lock(mutex_);
   tensors_.prefetch(begin);

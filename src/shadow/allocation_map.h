@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
@@ -135,6 +136,7 @@ class AllocationMap {
 
   // For one that is about to come or go.
   void PrefetchTensor(uint64_t begin);
+  std::vector<Record> AllBlocks();
   // Of all blocks on devices, now.
   uint64_t device_bytes() const { return device_bytes_.load(std::memory_order_relaxed); }
 

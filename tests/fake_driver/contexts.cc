@@ -78,6 +78,12 @@ CUresult cuInit(unsigned /*flags*/) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetCount(int* count) {
+  const char* given = getenv("FAKE_DEVICES");
+  *count = given != nullptr ? std::stoi(given) : 1;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDriverGetVersion(int* version) {
   *version = CUDA_VERSION;
   return CUDA_SUCCESS;
@@ -108,10 +114,10 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
-  const char* count = getenv("FAKE_DEVICES");
+  int count = 0;
+  cuDeviceGetCount(&count);
   *device = ordinal;
-  return ordinal < (count != nullptr ? std::stoi(count) : 1) ? CUDA_SUCCESS
-                                                             : CUDA_ERROR_INVALID_DEVICE;
+  return ordinal < count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {

@@ -45,7 +45,7 @@ TEST(Options, MistakesAreNamed) {
   EXPECT_EQ(error("start-after=nan"),
             "option 'start-after' needs a number that is not negative, not 'nan'");
   EXPECT_EQ(error("kernel-name=fill"),
-            "option 'kernel-name' takes kne=MANGLED_NAME or kns=PART, not 'fill'");
+            "option 'kernel-name' takes kne=MANGLED_NAME, kns=PART or regex=RE, not 'fill'");
   EXPECT_EQ(error("json"), "option 'json' needs a value");
   EXPECT_EQ(error("json='a"), "a quote is not closed");
 }

@@ -1,0 +1,1 @@
+"""A memory sanitizer for unmodified CUDA programs. See `python -m cushadow --help`."""

@@ -1,0 +1,54 @@
+// Applies this process's rules, before a launch and after it, and counts their use.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "report/finding.h"
+#include "report/rules.h"
+
+namespace cushadow::report {
+
+// Those of ProcessOptions. Bad ones end the process with kUsageStatus.
+const std::vector<Rule>& ProcessRules();
+
+// Thread-safe.
+class Suppressor {
+ public:
+  // Whether any rule needs a launch's whole stack.
+  bool ReadsFrames() const;
+
+  // For a mangled kernel or a call. `origin` is where it was launched or, in a graph, captured.
+  Kinds Suppressed(const std::string& name, StackId origin, StackId forward_at) {
+    return rules_.empty() ? 0 : Look(name, origin, forward_at).kinds;
+  }
+
+  // Whether the finding is suppressed. Each distinct one counts once, for each rule that matches.
+  bool Take(const Finding& finding);
+
+  void AddCounts(Summary& summary);
+
+ private:
+  struct Matches {
+    std::vector<size_t> rules;
+    Kinds kinds = 0;
+    Kinds taken = 0;  // Under the mutex.
+  };
+
+  Matches& Look(const std::string& name, StackId origin, StackId forward_at);
+
+  const std::vector<Rule>& rules_ = ProcessRules();
+  std::mutex mutex_;
+  // By the hash of a name, and its stacks.
+  absl::flat_hash_map<std::tuple<size_t, StackId, StackId>, std::unique_ptr<Matches>> known_;
+  std::vector<uint64_t> uses_ = std::vector<uint64_t>(rules_.size());
+  uint64_t taken_ = 0;
+};
+
+Suppressor& TheSuppressor();
+
+}  // namespace cushadow::report
