@@ -10,6 +10,7 @@ import json
 import os
 import re
 import runpy
+import signal
 import subprocess
 import sys
 import traceback
@@ -21,6 +22,7 @@ import torchvision  # noqa: F401
 from transformers import GPT2LMHeadModel  # noqa: F401
 
 Figures = dict[str, Any]
+LIMIT_SECONDS = 150  # A run that hangs, as compute-sanitizer can, must not hold up the others.
 
 
 def memory_of(pid: int) -> Figures:
@@ -56,6 +58,7 @@ def start(command: list[str]) -> tuple[int, int]:
     if child := os.fork():
         os.close(writing)
         return child, reading
+    signal.alarm(LIMIT_SECONDS)
     try:
         script = profile_script if sys.argv[1:] == ["profile"] else run_script
         figures = (script if command[0].endswith(".py") else run_program)(command)

@@ -24,7 +24,7 @@ endforeach()
 nvcc(callers.ptx ${here}/kernels/callers.cu -ptx -rdc=true -arch=sm_90)
 nvcc(portable.cubin ${here}/kernels/portable.ptx -cubin -arch=sm_90)
 set(runtime ${here}/programs/runtime_overrun.cu)
-nvcc(runtime_overrun ${runtime} -arch=sm_90)
+nvcc(runtime_overrun ${runtime} -arch=sm_90 -g -O2)
 nvcc(runtime_lifetimes ${here}/programs/runtime_lifetimes.cu -arch=sm_90)
 nvcc(runtime_overrun_from_ptx ${runtime} --default-stream=per-thread)
 add_custom_target(cuda_programs DEPENDS ${nvcc_outputs})
@@ -83,6 +83,11 @@ add_executable(linked_client programs/linked_client.cc)
 target_link_libraries(linked_client PRIVATE fake_driver)
 set_target_properties(linked_client PROPERTIES SKIP_BUILD_RPATH ON)
 
+add_executable(inlined_client programs/inlined_client.cc)
+target_compile_options(inlined_client PRIVATE -g)
+target_link_libraries(inlined_client PRIVATE fake_driver)
+set_target_properties(inlined_client PROPERTIES SKIP_BUILD_RPATH ON)
+
 add_executable(cubin_tool tools/cubin_tool.cc)
 target_link_libraries(cubin_tool PRIVATE cushadow_sass)
 
@@ -93,5 +98,5 @@ target_link_libraries(unit_tests PRIVATE cushadow_launch GTest::gmock GTest::gte
 
 use_precompiled_headers(cubin_tool unit_tests)
 
-add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_nvml fake_driver old_fake_driver linked_client cubin_tool
-                  unit_tests arena ${fake_runtimes})
+add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_nvml fake_driver old_fake_driver linked_client
+                  inlined_client cubin_tool unit_tests arena ${fake_runtimes})

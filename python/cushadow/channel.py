@@ -30,6 +30,10 @@ class Finding:
     advisory: bool  # With the option report-only.
 
 
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def is_running(pid: int) -> bool:
     try:
         status = Path(f"/proc/{pid}/stat").read_bytes()

@@ -5,14 +5,16 @@ A Jupyter kernel under cushadow, which raises each finding in the cell that caus
 
 from __future__ import annotations
 
+import linecache
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from cushadow import native
-from cushadow.channel import Channel
+from cushadow.channel import Channel, printable
 
 RESTARTED = "CUSHADOW_RESTARTED"
 LOST = "The GPU has ended this kernel's CUDA context. Restart the kernel to use CUDA again.\n"
@@ -23,6 +25,22 @@ class CushadowError(RuntimeError):
 
     def _render_traceback_(self) -> list[str]:
         return [f"{type(self).__name__}: {self}"]
+
+
+def with_cells(text: str, shell: Any) -> str:
+    """A cell has the name of a file that does not exist, so only the shell knows its lines."""
+
+    def describe(frame: re.Match[str]) -> str:
+        lead, file, line, function = frame.groups()
+        file = os.path.abspath(file)
+        source = "" if os.path.exists(file) else linecache.getline(file, int(line)).strip()
+        if not source:
+            return frame[0]
+        number = getattr(shell.compile, "_filename_map", {}).get(file)
+        place = f"In [{number}], line {line}," if number else f"{file}:{line}"
+        return f"{lead}{place} in {function}\n       {printable(source)}"
+
+    return re.sub(r"^(  #\d+ )(.+):(\d+) in (.*)$", describe, text, flags=re.MULTILINE)
 
 
 def serve(channel: Channel, arguments: list[str]) -> None:
@@ -50,7 +68,7 @@ def serve(channel: Channel, arguments: list[str]) -> None:
             for late in channel.claim(any_scope=True):
                 print(f"From {late.test or 'no cell'}:\n{late.text}", end="", file=sys.stderr)
             print(*(each.text for each in own if each.advisory), sep="", end="", file=sys.stderr)
-            texts = [each.text for each in own if not each.advisory]
+            texts = [with_cells(each.text, self) for each in own if not each.advisory]
             if not texts:
                 return False
             lost = LOST if os.getpid() in channel.stopped else ""

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from cushadow.channel import Listener, is_running
+from cushadow.channel import Listener, is_running, printable
 
 FOLDER = "CUSHADOW_PYTEST_FOLDER"
 
@@ -45,7 +45,7 @@ def coverage_lines(summaries: list[dict[str, Any]]) -> list[str]:
         used = count(len(rules) - len(unused), "rule", "rules")
         lines += [f"rule unused: {rule}" for rule in unused]
         lines.append(f"suppressed: {suppressed}; {used} used, {len(unused)} unused")
-    return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
+    return [printable(line) for line in lines]
 
 
 class Session:

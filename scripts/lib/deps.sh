@@ -114,6 +114,12 @@ need_libunwind() {
   )
 }
 
+need_build_tools() {
+  need_platform
+  need_packages g++ make cmake ninja-build xz-utils libgtest-dev libgmock-dev
+  need_cuda
+}
+
 # All that the product links, under $deps/abseil, $deps/prefix and $deps/prefix/usr.
 need_libraries() {
   local package packages=(libzstd-dev liblz4-dev nlohmann-json3-dev libxxhash-dev libdw-dev
@@ -171,6 +177,21 @@ need_frameworks() {
     say "installing Python $version"
     quietly micromamba create -y -p "$CUSHADOW_PYTHONS/$version" -c conda-forge "python=$version"
   done
+}
+
+# What the product is tested with: pytest's plugins, Jupyter, Open MPI, a browser and SARIF's schema.
+need_companions() {
+  need_wheels pytest-forked==1.6.0 ipykernel==6.30.1 selenium==4.38.0 jsonschema==4.25.1 \
+    rfc3986-validator==0.1.1 scikit-build-core==0.11.6 pypi-simple==1.8.0
+  # Ubuntu has Chromium only as a snap.
+  if grep -qx ID=debian /etc/os-release; then
+    need_packages openmpi-bin chromium chromium-driver
+  else
+    need_packages openmpi-bin
+  fi
+  export SARIF_SCHEMA=$deps/sarif-schema.json
+  [[ -f $SARIF_SCHEMA ]] ||
+    quietly "$venv/bin/python" "$root/tests/tools/fetch_sarif_schema.py" "$SARIF_SCHEMA"
 }
 
 have_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU '; }

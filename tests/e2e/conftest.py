@@ -17,6 +17,9 @@ PROGRAMS = ROOT / "tests/programs"
 CUSHADOW = BUILD / "bin/cushadow"
 LIBRARY = BUILD / "lib/libcushadow.so"
 
+SITE = BUILD / "tests/site"  # Where the wheel is installed.
+BUGS = PROGRAMS / "bugs.py"
+
 PYTHON = os.environ.get("PYTHON", sys.executable)
 
 sys.path.insert(0, str(PROGRAMS))
@@ -80,7 +83,13 @@ class Runner:
         self.folder = folder
         self.timeout = 150
         self.log = folder / "log.jsonl"
-        self.environment = {**os.environ, "CUSHADOW_BUILD": str(BUILD), "PYTHONPATH": str(PROGRAMS)}
+        self.environment = {
+            **os.environ,
+            "CUSHADOW_BUILD": str(BUILD),
+            "PYTHONPATH": f"{PROGRAMS}:{SITE}",
+        }
+        for name in ("PYTEST_XDIST_WORKER", "PYTEST_ADDOPTS"):
+            self.environment.pop(name, None)
         self.environment["XDG_CACHE_HOME"] = str(BUILD / "tests/cache")
         if not is_gpu:
             self.environment["LD_LIBRARY_PATH"] = str(BUILD / "tests/fake_driver")
