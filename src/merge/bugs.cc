@@ -14,14 +14,25 @@ namespace {
 using report::Field;
 
 constexpr size_t kMaxHosts = 8;
+constexpr size_t kMaxPaths = 16;
 
 // A backward pass has one stack for all of its bugs, and a graph's replay one for all of its nodes.
-report::Frame PlaceOf(const report::Record& finding) {
-  for (const char* name : {"forward_stack", "capture_stack", "stack"}) {
-    const report::Stack stack = report::StackOf(finding[name]);
-    if (const report::Frame* frame = report::TellingFrame(stack)) return *frame;
+report::Stack StackBehind(const report::Record& finding) {
+  for (const char* name : {"forward_stack", "capture_stack"}) {
+    if (!finding[name].items().empty()) return report::StackOf(finding[name]);
   }
-  return {};
+  return report::StackOf(finding["stack"]);
+}
+
+std::vector<std::string> PathOf(const report::Stack& stack) {
+  std::vector<std::string> path;
+  for (const size_t own : report::OwnFrames(stack)) {
+    report::Frame frame = stack[own];
+    frame.file = std::string(report::BaseName(frame.file));
+    path.push_back(
+        absl::StrCat(report::Location(frame), " in ", report::Shortened(frame.function)));
+  }
+  return path;
 }
 
 // Folders differ between machines and between nights, so only a file's name counts.
@@ -71,6 +82,14 @@ std::vector<std::string> Bug::Sightings() const {
         shown < hosts.size() ? absl::StrCat(" and ", hosts.size() - shown, " more") : "");
   }
   std::vector<std::string> lines{seen};
+  // If the place is a helper that passes on what it is given, each caller may be at fault.
+  const std::vector<std::string> shown = PathOf(StackBehind(example));
+  std::set<std::string> callers;
+  for (const std::vector<std::string>& path : paths) {
+    const auto parting = std::ranges::mismatch(path, shown).in1;
+    if (parting != path.end()) callers.insert("also through " + *parting);
+  }
+  lines.insert(lines.end(), callers.begin(), callers.end());
   for (const std::string& test : tests) lines.push_back("in " + test);
   if (standing == Standing::kKnown) lines.emplace_back("it is in the baseline");
   if (standing == Standing::kExpected) lines.emplace_back("a marker expects it");
@@ -78,7 +97,8 @@ std::vector<std::string> Bug::Sightings() const {
 }
 
 void Bugs::Add(const report::Record& finding) {
-  const report::Frame place = PlaceOf(finding);
+  const report::Stack stack = StackBehind(finding);
+  const report::Frame place = stack.empty() ? report::Frame() : *report::TellingFrame(stack);
   const std::string identity = IdentityOf(finding, place);
   const bool expected = finding["expected"].flag();
   Bug& bug = bugs_
@@ -87,6 +107,7 @@ void Bugs::Add(const report::Record& finding) {
                                   expected ? Bug::Standing::kExpected : Bug::Standing::kNew})
                  .first->second;
   ++bug.findings;
+  if (!finding["test"] && bug.paths.size() < kMaxPaths) bug.paths.insert(PathOf(stack));
   if (const std::optional<uint64_t> rank = finding["rank"].count()) {
     if (bug.ranks.empty() || *rank < *bug.ranks.begin()) bug.example = finding;
     bug.ranks.insert(*rank);

@@ -21,6 +21,7 @@ struct Bug {
   uint64_t findings = 0;
   std::set<uint64_t> ranks;
   std::set<std::string> hosts, tests;
+  std::set<std::vector<std::string>> paths;  // The program's own frames, in some of the findings.
 
   std::string_view kind() const { return example["kind"].text(); }
   // Its kernel or call, and its place.

@@ -131,7 +131,7 @@ std::optional<Element> PictureOf(Field finding) {
   const double middle = (at[access.begin] + at[access.end]) / 2;
   picture.Add(Rectangle(at[access.begin], at[access.end], 22, 24, access.role));
   picture.Add(Label(middle, 15, access.name, "bad"));
-  picture.Add(Label(middle, 118, absl::StrCat("0x", absl::Hex(access.begin))));
+  picture.Add(Label(middle, 118, absl::StrCat("at 0x", absl::Hex(access.begin))));
   return Element("figure").Add(picture).Add(
       Element("figcaption").Text("Addresses rise to the right. Widths are not to scale."));
 }

@@ -55,7 +55,7 @@ absl::StatusOr<std::unique_ptr<Cubin>> Cubin::Parse(std::string bytes) {
 absl::Status Cubin::ReadSections() {
   header_ = Read<Elf64_Ehdr>(bytes_);
   if (!bytes_.starts_with(ELFMAG) || header_.e_ident[EI_CLASS] != ELFCLASS64 ||
-      header_.e_machine != EM_CUDA || header_.e_shstrndx >= header_.e_shnum ||
+      header_.e_machine != kCudaMachine || header_.e_shstrndx >= header_.e_shnum ||
       !Fits(bytes_, header_.e_shoff, header_.e_shnum * sizeof(Elf64_Shdr))) {
     return Malformed();
   }

@@ -16,6 +16,8 @@
 
 namespace cushadow::sass {
 
+inline constexpr int kCudaMachine = 190;  // EM_CUDA, which an old elf.h lacks.
+
 int ArchitectureOf(const Elf64_Ehdr& header);
 bool HasFileBytes(const Elf64_Shdr& section);
 

@@ -119,7 +119,7 @@ std::vector<ImageEntry> EntriesFor(std::string_view image, int architecture) {
 
 std::vector<ImageEntry> EntriesWithin(std::string_view file) {
   if (const auto header = Read<Elf64_Ehdr>(file);
-      file.starts_with(ELFMAG) && header.e_machine == EM_CUDA) {
+      file.starts_with(ELFMAG) && header.e_machine == kCudaMachine) {
     return {{.architecture = ArchitectureOf(header), .payload = file}};
   }
   std::vector<ImageEntry> entries;

@@ -49,6 +49,15 @@ def test_one_bug_is_one_entry(fake):
     assert result.stdout.endswith("2 findings; 11 of 11 launches checked\n")
 
 
+def test_each_caller_of_a_helper_is_named(fake):
+    fake.native(
+        CUSHADOW, "run", "--keep-going", "--json=l", PYTHON, BUGS, "overrun", "other_overrun"
+    )
+    text = fake.native(CUSHADOW, "report", "l").stdout
+    assert text.count("ERROR: ") == 1
+    assert re.search(r"^also through bugs.py:\d+ in other_overrun$", text, re.M)
+
+
 def test_clean_job_passes_and_a_file_counts_once(fake):
     result = report(fake, ranks(4), "run.jsonl", ".")
     assert (result.status, result.stdout) == (
