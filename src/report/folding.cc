@@ -43,7 +43,7 @@ bool InSystem(const Frame& frame) {
   if (frame.IsPython()) return path.starts_with("<frozen ");
   // The static CUDA runtime and nvcc's launch stubs are part of the program's own file.
   return BeginsWithAny(BaseName(path), {"libc.", "libc-", "libpthread", "libstdc++.", "libffi",
-                                        "libcuda", "libcublas", "libcudnn"}) ||
+                                        "libcuda", "libcublas", "libcudnn", "__triton_launcher"}) ||
          BeginsWithAny(frame.function, {"libcudart_static", "__cuda"}) ||
          frame.function == "_start" || absl::StrContains(frame.function, "__device_stub") ||
          absl::StrContains(frame.file, "/include/c++/") ||
@@ -92,9 +92,8 @@ const Frame* TellingFrame(const Stack& stack) {
            BeginsWithAny(InPackages(frame),
                          {"torch/", "triton/", "cupy", "jax/", "jaxlib/", "jax_plugins/", "numba/",
                           "numba_cuda/", "nvidia/", "cuda/"}) ||
-           // What these generate has other names in each run.
-           absl::StrContains(PathOf(frame), "/torchinductor_") ||
-           BaseName(frame.module).starts_with("__triton_launcher");
+           // What Inductor generates has other names in each run.
+           absl::StrContains(PathOf(frame), "/torchinductor_");
   });
   return kept.empty() ? nullptr : &stack[kept.front()];
 }

@@ -62,8 +62,10 @@ def replayed():
 
 
 def long_copy():
-    pinned = make("cuMemHostAlloc", 40, 0)
+    """Past a declared block, since the driver itself would refuse to leave its allocation."""
+    pinned = make("cuMemHostAlloc", 4096, 0)
     ctypes.memset(pinned, 0, 44)
+    ctypes.CDLL(None).cushadow_on_allocate(ctypes.c_void_p(pinned), ctypes.c_size_t(40), None)
     call("cuMemcpyDtoH_v2", pinned, write(empty(44), [7] * 11), 44)
     print("copied", ctypes.c_int.from_address(pinned + 40).value)
 
