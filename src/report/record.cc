@@ -76,9 +76,11 @@ std::string_view Field::text() const {
 }
 
 std::optional<uint64_t> Field::count() const {
-  if (json_ != nullptr && json_->is_number_integer())
-    return json_->is_number_unsigned() || *json_ >= 0 ? std::optional(json_->get<uint64_t>())
-                                                      : std::nullopt;
+  if (json_ != nullptr && json_->is_number_unsigned()) return json_->get<uint64_t>();
+  if (json_ != nullptr && json_->is_number()) {  // Data frames write 3 as 3.0.
+    const auto value = json_->get<double>();
+    return value >= 0 && value < 0x1p63 ? std::optional<uint64_t>(value) : std::nullopt;
+  }
   uint64_t number = 0;
   const bool good = absl::StartsWithIgnoreCase(text(), "0x") ? absl::SimpleHexAtoi(text(), &number)
                                                              : absl::SimpleAtoi(text(), &number);

@@ -128,6 +128,7 @@ def test_rules_and_unchecked_launches_can_be_judged_afterwards(fake):
         lambda log: b"\xef\xbb\xbf" + log.replace(b"\n{", b"\n\xef\xbb\xbf{"),
         lambda log: log.decode().encode("utf-16"),
         lambda log: b"\n \n" + log.replace(b"\n", b" \t\n\n  ").rstrip(),
+        lambda log: re.sub(rb'("(?:rank|line)": \d+)', rb"\1.0", log),
         lambda log: log + b'{"schema": 1, "type": "later", "pid": 1}\n',
     ],
 )

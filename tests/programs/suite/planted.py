@@ -1,4 +1,4 @@
-"""200 tests of PyTorch on a GPU, or else of the driver. Three have bugs, and still pass natively."""
+"""200 tests of PyTorch on a GPU, or else of the driver. Three have bugs, yet pass natively."""
 
 import os
 
