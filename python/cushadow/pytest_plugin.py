@@ -38,7 +38,12 @@ def own_command(config: pytest.Config) -> list[str] | None:
     if hasattr(sys, "orig_argv"):
         return [sys.executable, *sys.orig_argv[1:]]
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    return [sys.executable, *flags, *(["-m", "pytest"] if as_module else [script]), *sys.argv[1:]]
+    return [
+        sys.executable,
+        *flags,
+        *(["-m", "pytest"] if as_module else [str(script)]),
+        *sys.argv[1:],
+    ]
 
 
 def start(config: pytest.Config) -> None:
