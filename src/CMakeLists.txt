@@ -22,6 +22,14 @@ add_folder(cupti cushadow_launch)
 # shared, since PyTorch's exceptions pass through our allocator hook.
 set(self_contained -static-libstdc++ LINKER:--build-id LINKER:--gc-sections LINKER:--exclude-libs,ALL)
 
+# A sanitizer's runtime calls dlsym as it starts, when no instrumented code can run yet.
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  set_source_files_properties(interpose/dlsym.cc launch/driver.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                              COMPILE_OPTIONS "-fno-sanitize=all;-O2")
+  list(REMOVE_ITEM self_contained -static-libstdc++)
+  add_compile_definitions(CUSHADOW_SANITIZED)
+endif()
+
 file(GLOB preload_sources CONFIGURE_DEPENDS frameworks/*.cc interpose/*.cc)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/interpose/exports.map)
 add_library(cushadow_preload SHARED ${preload_sources})

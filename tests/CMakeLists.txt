@@ -21,6 +21,9 @@ foreach(architecture 80 90 120)
             -o linked_sm${architecture}.cubin)
   list(APPEND nvcc_outputs linked_sm${architecture}.cubin)
 endforeach()
+foreach(mode speed size)
+  nvcc(small_${mode}.fatbin ${here}/kernels/portable.ptx -fatbin -arch=sm_90 -Xfatbin=-compress-all --compress-mode=${mode})
+endforeach()
 nvcc(callers.ptx ${here}/kernels/callers.cu -ptx -rdc=true -arch=sm_90)
 nvcc(portable.cubin ${here}/kernels/portable.ptx -cubin -arch=sm_90)
 set(runtime ${here}/programs/runtime_overrun.cu)
@@ -79,14 +82,24 @@ endforeach()
 add_library(arena SHARED programs/arena.cc)
 target_include_directories(arena PRIVATE ${PROJECT_SOURCE_DIR}/include)
 
-add_executable(linked_client programs/linked_client.cc)
-target_link_libraries(linked_client PRIVATE fake_driver)
-set_target_properties(linked_client PROPERTIES SKIP_BUILD_RPATH ON)
-
-add_executable(inlined_client programs/inlined_client.cc)
+set(clients linked_client inlined_client soak workout)
+foreach(client ${clients})
+  add_executable(${client} programs/${client}.cc)
+  target_include_directories(${client} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${client} PRIVATE fake_driver ${CMAKE_DL_LIBS})
+  set_target_properties(${client} PROPERTIES SKIP_BUILD_RPATH ON)
+endforeach()
 target_compile_options(inlined_client PRIVATE -g)
-target_link_libraries(inlined_client PRIVATE fake_driver)
-set_target_properties(inlined_client PROPERTIES SKIP_BUILD_RPATH ON)
+
+# It has each function that the fake driver has.
+add_custom_command(OUTPUT driver_functions.h DEPENDS fake_driver VERBATIM
+  COMMAND ${CMAKE_NM} -D --defined-only $<TARGET_FILE:fake_driver>
+          | sed -nE "s/.* T (cu[A-Z].*)/DRIVER_FUNCTION(\\1)/p" > driver_functions.h)
+add_library(injector SHARED tools/injector.cc driver_functions.h)
+target_include_directories(injector PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(injector PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(injector PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/injector)
 
 add_executable(cubin_tool tools/cubin_tool.cc)
 target_link_libraries(cubin_tool PRIVATE cushadow_sass)
@@ -96,7 +109,12 @@ add_executable(unit_tests ${unit_sources})
 target_compile_definitions(unit_tests PRIVATE CUSHADOW_TEST_BUILD="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(unit_tests PRIVATE cushadow_launch GTest::gmock GTest::gtest_main)
 
-use_precompiled_headers(cubin_tool unit_tests)
+# Only clang can link it. See scripts/fuzz.
+add_executable(fuzz fuzz/fuzz.cc)
+target_link_libraries(fuzz PRIVATE cushadow_sass cushadow_merge)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 
-add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_nvml fake_driver old_fake_driver linked_client
-                  inlined_client cubin_tool unit_tests arena ${fake_runtimes})
+use_precompiled_headers(cubin_tool unit_tests fuzz)
+
+add_custom_target(tests DEPENDS cuda_programs fake_cupti fake_nvml fake_driver old_fake_driver ${clients}
+                  injector cubin_tool unit_tests arena ${fake_runtimes})

@@ -161,6 +161,9 @@ need_test_tools() {
     blas=("$venv"/lib/python3*/site-packages/nvidia/cu13/lib/libcublasLt.so.13)
     dnn=("$venv"/lib/python3*/site-packages/nvidia/cudnn/lib/libcudnn_ops.so.9)
   fi
+  need_wheels nvidia-cuda-runtime-cu12==12.9.79
+  local older=("$venv"/lib/python3*/site-packages/nvidia/cuda_runtime/include/cuda.h)
+  export CUSHADOW_HEADERS=${older[0]}:$cuda/include/cuda.h NVCC=$cuda/bin/nvcc
   export CUSHADOW_LIBRARIES=${blas[0]}:${dnn[0]}
 }
 
@@ -179,19 +182,37 @@ need_frameworks() {
   done
 }
 
-# What the product is tested with: pytest's plugins, Jupyter, Open MPI, a browser and SARIF's schema.
+# What the product is tested with: pytest's plugins, Jupyter, Open MPI, jemalloc, a browser and SARIF's schema.
 need_companions() {
   need_wheels pytest-forked==1.6.0 ipykernel==6.30.1 selenium==4.38.0 jsonschema==4.25.1 \
     rfc3986-validator==0.1.1 scikit-build-core==0.11.6 pypi-simple==1.8.0
+  need_packages git libjemalloc2 openmpi-bin
   # Ubuntu has Chromium only as a snap.
   if grep -qx ID=debian /etc/os-release; then
-    need_packages openmpi-bin chromium chromium-driver
-  else
-    need_packages openmpi-bin
+    need_packages chromium chromium-driver
   fi
   export SARIF_SCHEMA=$deps/sarif-schema.json
   [[ -f $SARIF_SCHEMA ]] ||
     quietly "$venv/bin/python" "$root/tests/tools/fetch_sarif_schema.py" "$SARIF_SCHEMA"
+}
+
+# sanitized_build address|thread TARGET...: builds with clang, in the folder that it sets $sanitized to.
+sanitized_build() {
+  need_build_tools
+  need_libraries
+  need_clang_tidy
+  need_packages "libclang-rt-$llvm-dev" "llvm-$llvm"
+  sanitized=$build/$1
+  local flags=-fsanitize=thread
+  [[ $1 == thread ]] ||
+    flags="-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
+  runtime=$("clang++-$llvm" "-print-file-name=libclang_rt.${1:0:1}san-x86_64.so")
+  [[ -f $sanitized/build.ninja ]] || quietly cmake -S "$root" -B "$sanitized" -G Ninja \
+    -DCMAKE_CXX_COMPILER="clang++-$llvm" -DCMAKE_BUILD_TYPE=Sanitized \
+    -DCMAKE_CXX_FLAGS="$flags -shared-libsan -w -O0 -gline-tables-only" \
+    -DCMAKE_BUILD_RPATH="${runtime%/*}" -DCMAKE_PREFIX_PATH="$deps/prefix;$deps/prefix/usr" \
+    -DCUSHADOW_ABSEIL_SOURCE="$deps/abseil" -DCUSHADOW_CUDA="$cuda"
+  quietly cmake --build "$sanitized" --parallel "$(nproc)" --target "${@:2}"
 }
 
 have_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU '; }

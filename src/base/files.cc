@@ -20,11 +20,12 @@ absl::Status LastError(const std::string& path) {
 }  // namespace
 
 bool WriteAll(int descriptor, std::string_view text) {
-  sigset_t broken_pipe;
+  sigset_t fatal;
   sigset_t previous;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &previous);
+  sigemptyset(&fatal);
+  sigaddset(&fatal, SIGPIPE);
+  sigaddset(&fatal, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &fatal, &previous);
   while (!text.empty()) {
     const ssize_t written = write(descriptor, text.data(), text.size());
     if (written < 0 && errno == EINTR) continue;
@@ -32,9 +33,9 @@ bool WriteAll(int descriptor, std::string_view text) {
     text.remove_prefix(written);
   }
   const int error = errno;
-  if (!text.empty() && error == EPIPE) {
+  if (!text.empty() && (error == EPIPE || error == EFBIG)) {
     const timespec at_once{};
-    sigtimedwait(&broken_pipe, nullptr, &at_once);
+    sigtimedwait(&fatal, nullptr, &at_once);
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   errno = error;

@@ -7,7 +7,8 @@
 
 namespace cushadow {
 
-// Writes all of `text`, retrying after signals. A closed pipe is a failure, not a SIGPIPE.
+// Writes all of `text`, retrying after signals. A closed pipe or a limit on size is a failure,
+// not a signal.
 bool WriteAll(int descriptor, std::string_view text);
 
 // Appends with one write, so that lines from several processes do not interleave.

@@ -17,7 +17,9 @@
 namespace cushadow::cli {
 namespace {
 
-constexpr std::array kForwarded = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+// And the real-time ones. The others stop this process, or tell of its own faults.
+constexpr std::array kForwarded = {SIGHUP,  SIGINT,  SIGQUIT, SIGABRT,   SIGTERM, SIGUSR1, SIGUSR2,
+                                   SIGALRM, SIGXCPU, SIGPROF, SIGVTALRM, SIGIO,   SIGPWR};
 
 int WaitForwarding(pid_t child, const sigset_t& signals, const Diversion& diversion,
                    const std::function<void()>& tick) {
@@ -29,7 +31,8 @@ int WaitForwarding(pid_t child, const sigset_t& signals, const Diversion& divers
     if (sigtimedwait(&signals, &signal, tick ? &pause : nullptr) < 0 || signal.si_signo == SIGCHLD)
       continue;
     // The terminal signals its whole foreground group, so the child has had Ctrl-C already.
-    const bool from_keyboard = signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP;
+    const bool from_keyboard =
+        signal.si_code == SI_KERNEL && (signal.si_signo == SIGINT || signal.si_signo == SIGQUIT);
     if (from_keyboard) continue;
     if (std::ranges::count(diversion.signals, signal.si_signo) != 0) {
       diversion.deliver(signal.si_signo);
@@ -51,6 +54,7 @@ absl::StatusOr<int> RunChild(std::vector<std::string> command, const Diversion& 
   sigemptyset(&signals);
   sigaddset(&signals, SIGCHLD);
   for (const int number : kForwarded) sigaddset(&signals, number);
+  for (int number = SIGRTMIN; number <= SIGRTMAX; ++number) sigaddset(&signals, number);
   for (const int number : diversion.signals) sigaddset(&signals, number);
   sigprocmask(SIG_BLOCK, &signals, &previous_mask);
   const sighandler_t previous_handler = signal(SIGCHLD, SIG_DFL);

@@ -58,7 +58,7 @@ absl::Status CheckLog(const std::string& path) {
 }  // namespace
 
 absl::StatusOr<std::string> FindLibrary(std::string_view name) {
-  const std::string library = fs::path(OwnCommand()).parent_path().parent_path() / "lib" / name;
+  std::string library = fs::path(OwnCommand()).parent_path().parent_path() / "lib" / name;
   if (access(library.c_str(), R_OK) != 0) return absl::NotFoundError("cannot find " + library);
   return library;
 }

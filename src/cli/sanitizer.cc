@@ -103,7 +103,8 @@ absl::StatusOr<Outcome> Host(const SanitizerRequest& request, int output) {
   const absl::Cleanup remove_channel = [&] { unlink(channel.c_str()); };
   const report::ChannelHeader header{.only_parent = request.children ? 0U : getpid()};
   CUSHADOW_RETURN_IF_ERROR(AppendToFile(
-      channel, std::string(reinterpret_cast<const char*>(&header), sizeof header) + "\n"));
+      channel,
+      absl::StrCat(std::string_view(reinterpret_cast<const char*>(&header), sizeof header), "\n")));
   setenv(report::kChannelVariable, channel.c_str(), 1);
   if (request.blocking) setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
 

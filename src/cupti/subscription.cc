@@ -14,6 +14,7 @@
 #include "launch/driver.h"
 #include "launch/guarded.h"
 #include "launch/jit.h"
+#include "launch/monitor.h"
 
 namespace cushadow::cupti {
 namespace {

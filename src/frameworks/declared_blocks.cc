@@ -3,6 +3,7 @@
 #include "frameworks/tensors.h"
 #include "launch/guarded.h"
 #include "launch/reuse.h"
+#include "report/notice.h"
 
 namespace cushadow::frameworks {
 namespace {

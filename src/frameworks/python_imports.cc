@@ -15,6 +15,7 @@
 #include "launch/driver.h"
 #include "launch/fallbacks.h"
 #include "launch/guarded.h"
+#include "launch/monitor.h"
 #include "launch/quarantine_budget.h"
 #include "launch/reuse.h"
 #include "shadow/quarantine.h"

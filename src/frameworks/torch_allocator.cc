@@ -13,9 +13,11 @@
 #include "frameworks/torch_blocks.h"
 #include "frameworks/torch_host.h"
 #include "frameworks/torch_slots.h"
+#include "launch/context.h"
 #include "launch/fallbacks.h"
 #include "launch/guarded.h"
 #include "launch/reuse.h"
+#include "report/notice.h"
 
 #define CUSHADOW_REPORT_MEMORY "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 

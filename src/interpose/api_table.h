@@ -1,5 +1,6 @@
 // The driver entry points that we intercept, by exported name, each with its hook.
 // Included once for each thing that is made from it, with CUSHADOW_API defined.
+// api_passed.txt lists those that concern memory and are left alone.
 
 // Finding entry points
 CUSHADOW_API(cuGetProcAddress, kGetProcAddress)
@@ -176,6 +177,8 @@ CUSHADOW_API(cuStreamWaitEvent, kWaitForEvent)
 CUSHADOW_API(cuStreamWaitEvent_ptsz, kWaitForEvent)
 CUSHADOW_API(cuCtxRecordEvent, kRecordContext)
 CUSHADOW_API(cuCtxWaitEvent, kContextWaits)
+CUSHADOW_API(cuGreenCtxRecordEvent, kRecordGreenContext)
+CUSHADOW_API(cuGreenCtxWaitEvent, kContextWaits)
 CUSHADOW_API(cuStreamWaitValue32, kWaitForSignal)
 CUSHADOW_API(cuStreamWaitValue32_ptsz, kWaitForSignal)
 CUSHADOW_API(cuStreamWaitValue32_v2, kWaitForSignal)

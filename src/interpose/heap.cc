@@ -14,25 +14,25 @@
 #include <utility>
 
 #include "base/spin_lock.h"
+#include "launch/guarded.h"
 
 namespace cushadow::interpose {
 namespace {
 
 constexpr size_t kHugePage = 2 << 20;
+constexpr size_t kSlab = 16 << 10;
+constexpr size_t kHeapBytes = 128 << 20;
 
 // Blocks are powers of two, and aligned to their size or to a slab's. Freed ones wait for their
 // size.
+template <size_t Bytes>
 class Heap {
  public:
-  void Open() {
-    if (end_ != 0) return;
-    void* memory = mmap(nullptr, kBytes + kHugePage, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED) return;
-    madvise(memory, kBytes + kHugePage, MADV_HUGEPAGE);
+  void Open(void* memory) {
     const std::lock_guard lock(mutex);
-    next_ = (reinterpret_cast<uintptr_t>(memory) + kHugePage - 1) / kHugePage * kHugePage;
-    end_ = next_ + kBytes;
+    if (end_ != 0) return;
+    next_ = reinterpret_cast<uintptr_t>(memory);
+    end_ = next_ + Bytes;
   }
 
   // Null if it is for malloc.
@@ -55,7 +55,7 @@ class Heap {
   bool Return(void* block) {
     const uintptr_t from_end =
         end_.load(std::memory_order_relaxed) - 1 - reinterpret_cast<uintptr_t>(block);
-    if (from_end >= kBytes) return false;
+    if (from_end >= Bytes) return false;
     const std::lock_guard lock(mutex);
     *static_cast<void**>(block) = std::exchange(sizes_[bits_[from_end / kSlab]].freed, block);
     return true;
@@ -64,8 +64,6 @@ class Heap {
   SpinLock mutex;
 
  private:
-  static constexpr size_t kBytes = 128 << 20;
-  static constexpr size_t kSlab = 16 << 10;
   static constexpr size_t kLargest = 2 << 20;
 
   struct Size {
@@ -76,26 +74,40 @@ class Heap {
   std::atomic<uintptr_t> end_{0};
   uintptr_t next_ = 0;
   std::array<Size, std::bit_width(kLargest)> sizes_{};
-  std::array<uint8_t, kBytes / kSlab> bits_{};  // By slab, from the end.
+  std::array<uint8_t, Bytes / kSlab> bits_{};  // By slab, from the end.
 };
 
-constinit Heap heap;
+constinit Heap<kHeapBytes> heap;
 
-void* Allocate(size_t bytes, size_t alignment) {
+// Not all of our containers survive an exception from within. So when malloc fails we stand down,
+// and these pages, untouched until then, finish what was begun.
+alignas(4096) constinit std::array<char, 16 << 20> reserve_pages{};
+constinit Heap<sizeof reserve_pages> reserve;
+
+void* TakeFromReserve(size_t bytes) {
+  launch::StandDown(std::bad_alloc());
+  reserve.Open(reserve_pages.data());
+  void* block = reserve.Take(bytes);
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+
+[[maybe_unused]] void* Allocate(size_t bytes, size_t alignment) {
   // Of larger blocks, only our tables ask for alignment. The others are cubins.
   constexpr size_t kLargestPlain = 256 << 10;
   const bool wanted = bytes <= kLargestPlain || alignment > __STDCPP_DEFAULT_NEW_ALIGNMENT__;
   void* block = wanted ? heap.Take(std::max(bytes, alignment)) : nullptr;
   if (block != nullptr) return block;
   // Touching small pages for the first time takes longer than unpacking a cubin into them.
-  if (bytes >= kHugePage) alignment = kHugePage;
-  if (posix_memalign(&block, alignment, std::max<size_t>(bytes, 1)) != 0) throw std::bad_alloc();
+  if (posix_memalign(&block, bytes >= kHugePage ? kHugePage : alignment,
+                     std::max<size_t>(bytes, 1)) != 0)
+    return TakeFromReserve(std::max(bytes, alignment));
   if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
   return block;
 }
 
-void Free(void* block) {
-  if (!heap.Return(block)) free(block);
+[[maybe_unused]] void Free(void* block) {
+  if (!heap.Return(block) && !reserve.Return(block)) free(block);
 }
 
 }  // namespace
@@ -103,14 +115,20 @@ void Free(void* block) {
 void UseHugePages() {
   static constinit std::atomic_flag done;
   if (done.test_and_set()) return;
-  const auto unlock = [] { heap.mutex.unlock(); };
-  pthread_atfork([] { heap.mutex.lock(); }, unlock, unlock);
-  heap.Open();
+  const auto lock = [] { heap.mutex.lock(), reserve.mutex.lock(); };
+  const auto unlock = [] { heap.mutex.unlock(), reserve.mutex.unlock(); };
+  pthread_atfork(lock, unlock, unlock);
+  void* memory = mmap(nullptr, kHeapBytes + kHugePage, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) return;
+  madvise(memory, kHeapBytes + kHugePage, MADV_HUGEPAGE);
+  heap.Open(static_cast<char*>(memory) + -reinterpret_cast<uintptr_t>(memory) % kHugePage);
 }
 
 }  // namespace cushadow::interpose
 
-// The other forms call these.
+// The other forms call these. A sanitizer must see each block, so it keeps its own.
+#ifndef CUSHADOW_SANITIZED
 void* operator new(size_t bytes) {
   return cushadow::interpose::Allocate(bytes, __STDCPP_DEFAULT_NEW_ALIGNMENT__);
 }
@@ -122,3 +140,4 @@ void operator delete(void* block, size_t /*bytes*/) noexcept { cushadow::interpo
 void operator delete(void* block, std::align_val_t /*alignment*/) noexcept {
   cushadow::interpose::Free(block);
 }
+#endif

@@ -10,6 +10,7 @@
 #include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/guarded.h"
+#include "launch/monitor.h"
 
 namespace cushadow::interpose {
 

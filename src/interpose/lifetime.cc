@@ -1,5 +1,6 @@
 #include "interpose/lifetime.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -18,6 +19,7 @@
 #include "launch/guarded.h"
 #include "launch/leaks.h"
 #include "launch/monitor.h"
+#include "report/notice.h"
 #include "report/suppressor.h"
 
 namespace cushadow::interpose {
@@ -29,6 +31,7 @@ using launch::Monitor;
 constexpr std::chrono::seconds kSignalLimit{2};
 
 constinit std::atomic<bool> exiting{false};
+void (*next_exit)(int) = nullptr;
 
 // Registered after the driver's own exit handlers, so it runs while the driver still works.
 void SettleAtExit() {
@@ -87,14 +90,19 @@ void CatchRequest(const std::string& name) {
 }
 
 [[gnu::constructor]] void Load() {
-  report::ProcessRules();  // Bad options and rules are refused before the program starts.
   on_exit(FinishAtExit, nullptr);
-  if (launch::HasVirtualDevices()) LoadVirtualDevices();
-  frameworks::WatchPythonImports();
+  next_exit = reinterpret_cast<void (*)(int)>(launch::RealDlsym(RTLD_NEXT, "_exit"));
+  launch::Guarded([] {
+    report::ProcessRules();  // Bad options and rules are refused before the program starts.
+    if (launch::HasVirtualDevices()) LoadVirtualDevices();
+    frameworks::WatchPythonImports();
+  });
 }
 
 [[noreturn]] void Leave(int status) {
-  launch::ExitNow(FinishAbruptly(Monitor::kExitLimit) ? kFindingStatus : status);
+  if (FinishAbruptly(Monitor::kExitLimit)) status = kFindingStatus;
+  if (next_exit != nullptr) next_exit(status);  // Another preload may have a part in it too.
+  launch::ExitNow(status);
 }
 
 bool Start() {
@@ -142,6 +150,14 @@ extern "C" [[gnu::visibility("default")]] int InitializeInjection() {
   if (!cushadow::launch::OwnCall::Active())
     cushadow::launch::Guarded(cushadow::interpose::StartInjected);
   return 1;
+}
+
+// AddressSanitizer would refuse to start behind a preload. We replace nothing that it must see
+// first. NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C"
+    [[gnu::visibility("default"), gnu::no_sanitize("address", "thread", "undefined")]] const char*
+    __asan_default_options() {
+  return "verify_asan_link_order=0";
 }
 
 // A host calls this in its own process at the end of a test or a cell.

@@ -16,6 +16,8 @@
 #include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/guarded.h"
+#include "launch/monitor.h"
+#include "report/notice.h"
 #include "report/symbols.h"
 
 namespace cushadow::interpose {

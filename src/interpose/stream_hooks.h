@@ -81,8 +81,14 @@ inline constexpr auto kRecordContext = [](auto real, CUcontext context, CUevent 
                      [&] { launch::AllStreams().SetEvent(event, PointOfContext(context)); });
 };
 
+// Its streams are not told from those of its primary context, so all work counts.
+inline constexpr auto kRecordGreenContext = [](auto real, CUgreenCtx context, CUevent event) {
+  return IfSucceeded(real(context, event),
+                     [&] { launch::AllStreams().SetEvent(event, shadow::Order().RecordAll()); });
+};
+
 // All later work of the context follows the event, which is nearly as if it had finished.
-inline constexpr auto kContextWaits = [](auto real, CUcontext context, CUevent event) {
+inline constexpr auto kContextWaits = [](auto real, auto context, CUevent event) {
   return IfSucceeded(real(context, event),
                      [&] { shadow::Order().Finished(launch::AllStreams().PointOf(event)); });
 };

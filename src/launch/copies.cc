@@ -7,6 +7,7 @@
 #include "launch/devices.h"
 #include "launch/guarded.h"
 #include "launch/launcher.h"
+#include "launch/monitor.h"
 #include "launch/streams.h"
 
 namespace cushadow::launch {

@@ -3,14 +3,23 @@
 #include <algorithm>
 #include <tuple>
 
+#include "launch/guarded.h"
 #include "report/symbols.h"
 
 namespace cushadow::launch {
+namespace {
+
+// A program may make ever new kernels.
+constexpr size_t kMaxNames = 4096;
+constexpr std::string_view kOtherKernels = "(other kernels)";
+
+}  // namespace
 
 void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason,
                               int64_t launches) noexcept {
   try {
     const std::lock_guard lock(mutex_);
+    if (unchecked_.size() >= kMaxNames && !unchecked_.contains(kernel)) kernel = kOtherKernels;
     unchecked_[kernel][reason] += launches;
   } catch (const std::exception&) {
     MarkIncomplete();
@@ -19,7 +28,8 @@ void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason,
 
 std::atomic<int64_t>& Coverage::LeftOut(const std::string& kernel, std::string_view reason) {
   const std::lock_guard lock(mutex_);
-  return left_out_[{kernel, reason}];
+  const bool listed = left_out_.size() < kMaxNames || left_out_.contains({kernel, reason});
+  return left_out_[{listed ? kernel : std::string(kOtherKernels), reason}];
 }
 
 void Coverage::NoteFallback(const std::string& reason) {
@@ -45,7 +55,7 @@ report::Summary Coverage::Summarize() {
                           .checked_launches = checked,
                           .fallbacks = {fallbacks_.begin(), fallbacks_.end()},
                           .block_bounds_launches = block_bounds_,
-                          .incomplete = incomplete_};
+                          .incomplete = incomplete_ || HasStoodDown()};
   if (cupti_counting_) summary.cupti_launches = seen_by_cupti_;
   const auto add = [&](const std::string& kernel, std::string reason, uint64_t launches) {
     if (launches == 0) return;

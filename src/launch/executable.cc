@@ -75,18 +75,25 @@ CUresult Executable::CopyFrom(CUgraph source, CUgraphNode owner, Call call) {
   });
   CUresult result = call();
   if (PutOriginalsIn(fresh) && result != CUDA_SUCCESS) {
-    const absl::Status refusal = DriverStatus(result, "take a graph of twins");
+    Guarded([&] {
+      const absl::Status refusal = DriverStatus(result, "take a graph of twins");
+      EachKernel(fresh, [&](GraphKernel& kernel) {
+        kernel.Withdraw([](const auto& /*launch*/) { return CUDA_SUCCESS; }, refusal);
+      });
+    });
     result = call();
-    EachKernel(fresh, [&](GraphKernel& kernel) { kernel.GiveUp(refusal); });
   }
   if (result == CUDA_ERROR_INVALID_VALUE) Guarded([&] { CheckTransfers(fresh); });
   if (result != CUDA_SUCCESS) return result;
   NoteChange();
   if (owner == nullptr) {
-    parts_.clear();
+    parts_ = std::move(fresh);
     shape_ = std::move(shape);
+  } else {
+    Guarded([&] {
+      for (auto& [node, part] : fresh) parts_[node] = std::move(part);
+    });
   }
-  for (auto& [node, part] : fresh) parts_[node] = std::move(part);
   addressable_ = owner == nullptr && source == graph;
   return result;
 }
@@ -138,9 +145,21 @@ void Executable::ForgetNode(CUgraphNode node) {
 
 CUgraphExec Executable::BeforeReplay(CUgraphExec handle, CUstream stream) {
   last_replay_.reset();
-  if (replay_ != 0) Prepare(handle, stream);
+  if (replay_ != 0 && !HasStoodDown()) Guarded([&] { Prepare(handle, stream); });
+  if (HasStoodDown()) Withdraw(handle, absl::AbortedError(kStoodDown));
   Plan().Count(1);
   return edition_ == Edition::kQuiet ? quiet_ : handle;
+}
+
+void Executable::Withdraw(CUgraphExec handle, const absl::Status& reason) {
+  NoteChange();
+  EachKernel(parts_, [&](GraphKernel& kernel) {
+    kernel.Withdraw(
+        [&](const auto& launch) {
+          return addressable_ ? SetInExecutable(handle, kernel, launch) : CUDA_ERROR_NOT_SUPPORTED;
+        },
+        reason);
+  });
 }
 
 void Executable::CancelReplay() {
@@ -157,22 +176,13 @@ void Executable::Prepare(CUgraphExec handle, CUstream stream) {
   }
   ChooseEdition(stream);
   if (!order_ || order_->stream() != stream) PlanOrder(stream);
-  bool changed = false;
-  const auto give_up = [&](GraphKernel& kernel, const absl::Status& reason) {
-    kernel.GiveUp(reason);
-    changed = true;
-  };
-  if (const absl::Status status = Announce(stream, order_->Queue()); !status.ok()) {
-    EachKernel(parts_, [&](GraphKernel& kernel) {
-      if (kernel.installed()) give_up(kernel, status);
-    });
-  }
+  if (const absl::Status status = Announce(stream, order_->Queue()); !status.ok())
+    return Withdraw(handle, status);
   for (GraphKernel* kernel : Plan().constant_readers()) {
     if (!kernel->ReadsWrittenConstants()) continue;
     if (const absl::Status status = kernel->Refresh(edition_, stream); !status.ok())
-      give_up(*kernel, status);
+      return Withdraw(handle, status);
   }
-  if (changed) ForgetPlans();
   context_->NoteTwinLaunch();
 }
 
@@ -235,8 +245,11 @@ void Executable::RenewBounds(CUgraphExec handle) {
   unseen_ |= !outdated.empty();
   for (GraphKernel* kernel : outdated) {
     if (addressable_) {
-      kernel->InstallTwin(
-          [&](const auto& launch) { return SetInExecutable(handle, *kernel, launch); });
+      const auto apply = [&](const auto& launch) {
+        return SetInExecutable(handle, *kernel, launch);
+      };
+      kernel->InstallTwin(apply);
+      if (!kernel->status().ok()) kernel->Withdraw(apply, kernel->status());
     } else {
       kernel->GiveUp(
           absl::UnimplementedError("its memory changed after its graph was updated from another"));

@@ -39,6 +39,8 @@ class Executable {
   // before the driver has returned.
   CUgraphExec BeforeReplay(CUgraphExec handle, CUstream stream);
   // If the driver then refused it.
+  // Puts the program's own kernels back, as far as their nodes can still be named.
+  void Withdraw(CUgraphExec handle, const absl::Status& reason);
   void CancelReplay();
 
   const CUgraph graph;  // That it was instantiated from.

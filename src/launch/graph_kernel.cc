@@ -6,6 +6,7 @@
 #include "launch/binding.h"
 #include "launch/devices.h"
 #include "launch/driver.h"
+#include "launch/guarded.h"
 #include "launch/monitor.h"
 #include "launch/selection.h"
 
@@ -46,6 +47,7 @@ CUfunction GraphKernel::Function() const {
 }
 
 absl::Status GraphKernel::Prepare() {
+  if (HasStoodDown()) return absl::AbortedError(kStoodDown);
   if (!context_ || replay_ == 0)
     return absl::FailedPreconditionError("its graph's context could not be prepared");
   if (launch_.ctx != nullptr && launch_.ctx != context_->handle()) {
@@ -128,6 +130,15 @@ bool GraphKernel::InstallQuiet(Apply apply) {
 }
 
 CUresult GraphKernel::InstallOriginal(Apply apply) { return apply(launch_); }
+
+void GraphKernel::Withdraw(Apply apply, const absl::Status& reason) {
+  if (!installed()) return;
+  status_ = reason;
+  if (InstallOriginal(apply) != CUDA_SUCCESS) return;
+  needs_twin_ = reads_constants_ = false;
+  reaches_.clear();
+  for (Installed& each : installed_) each.twin = nullptr;
+}
 
 bool GraphKernel::Outdated(shadow::AllocationMap::View& map) const {
   return installed() && !std::ranges::equal(pinned_.pins, reaches_, {},

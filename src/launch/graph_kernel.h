@@ -57,6 +57,8 @@ class GraphKernel {
   // Hands over the twin with up-to-date bounds, or the program's own kernel and arguments.
   void InstallTwin(Apply apply);
   CUresult InstallOriginal(Apply apply);
+  // Goes back to the original for good: a twin without its bounds would refuse good accesses.
+  void Withdraw(Apply apply, const absl::Status& reason);
 
   // For the quiet edition, after InstallTwin. Returns whether it succeeded.
   bool InstallQuiet(Apply apply);

@@ -1,5 +1,7 @@
 #include "launch/graph_shape.h"
 
+#include <stdexcept>
+
 #include "launch/driver.h"
 
 namespace cushadow::launch {
@@ -17,9 +19,12 @@ CUresult GetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to, CUgraphEdge
 
 std::vector<CUgraphNode> NodesOf(CUgraph graph) {
   size_t size = 0;
-  CUSHADOW_DRIVER(cuGraphGetNodes)(graph, nullptr, &size);
+  CUresult result = CUSHADOW_DRIVER(cuGraphGetNodes)(graph, nullptr, &size);
   std::vector<CUgraphNode> nodes(size);
-  if (size != 0) CUSHADOW_DRIVER(cuGraphGetNodes)(graph, nodes.data(), &size);
+  if (size != 0) result = CUSHADOW_DRIVER(cuGraphGetNodes)(graph, nodes.data(), &size);
+  // The program may have given a bad handle, which the driver is about to refuse.
+  if (result == CUDA_ERROR_INVALID_VALUE) return {};
+  if (result != CUDA_SUCCESS) throw std::runtime_error("a graph's nodes could not be listed");
   return nodes;
 }
 

@@ -19,12 +19,15 @@ CUresult Graphs::Instantiate(CUgraphExec* executable, CUgraph graph, Call call) 
   if (!fresh || graph == nullptr) return call();
   const CUresult result = fresh->CopyFrom(graph, nullptr, call);
   if (result != CUDA_SUCCESS) return result;
-  Guarded([&] {
+  const bool known = Guarded([&] {
     const std::lock_guard lock(mutex_);
-    executables_[*executable] = fresh;
     ++uses_[graph];
+    executables_[*executable] = fresh;
   });
-  Guarded([&] { fresh->MakeQuietEdition(*executable); });
+  Guarded([&] {
+    if (!known) return fresh->Withdraw(*executable, absl::AbortedError(kStoodDown));
+    fresh->MakeQuietEdition(*executable);
+  });
   return result;
 }
 
@@ -53,7 +56,9 @@ CUresult Graphs::Launch(CUgraphExec executable, CUstream stream,
   if (!known) {
     const CUresult result = call(executable);
     if (result == CUDA_SUCCESS)
-      TheMonitor().coverage().CountUnchecked(kUnknownKernels, "their graph is unknown");
+      Guarded([] {
+        TheMonitor().coverage().CountUnchecked(kUnknownKernels, "their graph is unknown");
+      });
     return result;
   }
   const std::lock_guard lock(known->mutex);

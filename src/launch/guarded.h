@@ -1,29 +1,35 @@
+// A failure of ours never reaches the program. It may have cost the map an allocation, though, and
+// a check against such a map would refuse good accesses. So from then on nothing is checked.
 #pragma once
 
+#include <atomic>
 #include <cerrno>
 #include <exception>
-#include <string>
-
-#include "launch/monitor.h"
-#include "report/notice.h"
+#include <string_view>
 
 namespace cushadow::launch {
 
-// Runs our part of a hook. A failure of ours makes the summary incomplete; it never reaches the
-// program, and neither does our errno.
+inline constexpr std::string_view kStoodDown = "cushadow had stopped after a failure of its own";
+
+inline constinit std::atomic<bool> stood_down{false};
+inline bool HasStoodDown() { return stood_down.load(std::memory_order_relaxed); }
+
+// Says so, without allocating.
+void StandDown(const std::exception& error) noexcept;
+
+// Runs our part of a hook, and returns whether it ran to its end. The program keeps its errno.
 template <class Body>
-void Guarded(Body body) noexcept {
+bool Guarded(Body body) noexcept {
   const int saved = errno;
+  bool finished = false;
   try {
     body();
+    finished = true;
   } catch (const std::exception& error) {
-    try {
-      TheMonitor().coverage().MarkIncomplete();
-      report::Notice(std::string("internal error: ") + error.what());
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): out of memory to say so.
-    }
+    StandDown(error);
   }
   errno = saved;
+  return finished;
 }
 
 }  // namespace cushadow::launch

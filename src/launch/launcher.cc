@@ -11,6 +11,7 @@
 #include "launch/driver.h"
 #include "launch/fallbacks.h"
 #include "launch/guarded.h"
+#include "launch/monitor.h"
 #include "launch/pins.h"
 #include "launch/roots.h"
 #include "launch/sampler.h"
@@ -50,6 +51,7 @@ class EagerLaunch {
     context_ = ContextOf(request_.stream);
     if (!context_) return GiveUp(absl::FailedPreconditionError("its context is unknown"));
     request_.device = DeviceOf(context_.get());
+    if (HasStoodDown()) return GiveUp(absl::AbortedError(kStoodDown));
     Selection& selection = TheSelection();
     const Treatment treatment = kernel_->selected() ? selection.Next() : selection.otherwise();
     absl::StatusOr<bool> launched = false;
@@ -80,7 +82,7 @@ class EagerLaunch {
     facts.name = {kernel_, &kernel_->name()};
     facts.checked = !left_out_ && failure_.ok();
     Record(std::move(facts), {}, {});
-    if (!left_out_ && !failure_.ok()) WarnOfSuspects(*kernel_, request_);
+    if (!left_out_ && !failure_.ok() && !HasStoodDown()) WarnOfSuspects(*kernel_, request_);
   }
 
  private:
@@ -230,16 +232,19 @@ CUresult Launch(const LaunchRequest& request, Submit submit) {
     return original();
   }
   EagerLaunch launch(request, submit);
-  try {
-    const bool launched = launch.TryTwin();
+  bool launched = false;
+  const bool finished = Guarded([&] {
+    launched = launch.TryTwin();
     Foresight::EndHook(reinterpret_cast<uint64_t>(request.function));
-    if (launched) return CUDA_SUCCESS;
-  } catch (const std::exception& error) {
-    launch.GiveUp(absl::InternalError(error.what()));
-  }
+  });
+  if (launched) return CUDA_SUCCESS;
   // If the twin was refused for a fault of the program's, this gives the program its own error.
   const CUresult result = original();
-  if (result == CUDA_SUCCESS) Guarded([&] { launch.NoteOriginal(); });
+  if (result == CUDA_SUCCESS)
+    Guarded([&] {
+      if (!finished) launch.GiveUp(absl::AbortedError(kStoodDown));
+      launch.NoteOriginal();
+    });
   return result;
 }
 

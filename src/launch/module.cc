@@ -17,17 +17,19 @@ namespace {
 // Kernels of one module tend to be launched for the first time close together.
 class RecentCubins {
  public:
-  void Keep(std::shared_ptr<const sass::Cubin> cubin) {
+  // For as long as `owner` lives, at most.
+  void Keep(std::shared_ptr<const sass::Cubin> cubin, std::weak_ptr<const Module> owner) {
     constexpr size_t kMaxBytes = 128 << 20;
-    bytes_ += cubin->bytes().size();
-    cubins_.push_back(std::move(cubin));
-    for (; bytes_ > kMaxBytes && cubins_.size() > 1; cubins_.pop_front())
-      bytes_ -= cubins_.front()->bytes().size();
+    std::erase_if(cubins_, [](const auto& each) { return each.second.expired(); });
+    cubins_.emplace_back(std::move(cubin), std::move(owner));
+    size_t bytes = 0;
+    for (const auto& each : cubins_) bytes += each.first->bytes().size();
+    for (; bytes > kMaxBytes && cubins_.size() > 1; cubins_.pop_front())
+      bytes -= cubins_.front().first->bytes().size();
   }
 
  private:
-  std::deque<std::shared_ptr<const sass::Cubin>> cubins_;
-  size_t bytes_ = 0;
+  std::deque<std::pair<std::shared_ptr<const sass::Cubin>, std::weak_ptr<const Module>>> cubins_;
 };
 
 }  // namespace
@@ -52,7 +54,7 @@ absl::StatusOr<std::shared_ptr<const sass::Cubin>> Module::Open(const sass::Imag
   CUSHADOW_ASSIGN_OR_RETURN(std::string bytes, sass::Unpack(entry));
   CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<const sass::Cubin> cubin,
                             sass::Cubin::Parse(std::move(bytes)));
-  PerProcess<RecentCubins>().Keep(cubin);
+  PerProcess<RecentCubins>().Keep(cubin, weak_from_this());
   cached = cubin;
   return cubin;
 }

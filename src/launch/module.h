@@ -22,7 +22,7 @@ std::mutex& BuildLock();
 
 // A module or library that the program loaded, untouched, with the image that it came from.
 // Apart from its flags, it is used only under the BuildLock.
-class Module {
+class Module : public std::enable_shared_from_this<Module> {
  public:
   // `borrowed` says that the program keeps the image for as long as the module.
   Module(void* handle, bool is_library, std::string_view image, bool borrowed, JitOptions jit);

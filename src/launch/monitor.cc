@@ -5,11 +5,13 @@
 
 #include <cstdio>
 
+#include "base/interned.h"
 #include "base/options.h"
 #include "base/per_process.h"
 #include "base/threads.h"
 #include "launch/blame.h"
 #include "launch/faults.h"
+#include "launch/guarded.h"
 #include "launch/progress.h"
 #include "launch/sampler.h"
 #include "launch/selection.h"
@@ -20,7 +22,6 @@
 namespace cushadow::launch {
 namespace {
 
-constexpr size_t kRememberedRetractions = 1 << 16;
 constexpr long kPollNanoseconds = 5'000'000;
 constexpr std::chrono::seconds kReportLimit{10};  // To name a finding's frames and print them.
 
@@ -66,7 +67,7 @@ void Monitor::Watch() {
     deadline.tv_sec += deadline.tv_nsec / 1'000'000'000;
     deadline.tv_nsec %= 1'000'000'000;
     const bool asked_to_finish = sem_timedwait(&wake_, &deadline) == 0;
-    try {
+    Guarded([&] {
       if (asked_to_finish) {
         SettleAll(std::chrono::milliseconds(finish_limit_ms_));
         Finish();
@@ -74,9 +75,7 @@ void Monitor::Watch() {
         Drain();
         Tend();
       }
-    } catch (const std::exception&) {
-      coverage_.MarkIncomplete();
-    }
+    });
   }
 }
 
@@ -103,7 +102,7 @@ void Monitor::Handle(const abi::Post& post, int device) {
   }
   if (post.expired != 0 || abi::IsStrayCall(post)) {
     if (launch && abi::IsStrayCall(post)) launch->twin->NoteStrayCall(post.address);
-    if (retracted_.size() > kRememberedRetractions) retracted_.clear();
+    ClearIfLarge(retracted_);
     if (retracted_.insert({post.launch, post.replay}).second) {
       coverage_.CountChecked(-1);
       coverage_.CountUnchecked(
@@ -119,6 +118,7 @@ void Monitor::Handle(const abi::Post& post, int device) {
     return;
   }
   // Blame takes the map's lock for long, which a bug that stays must not do at each launch.
+  ClearIfLarge(suppressed_sites_);
   if (launch) {
     const report::StackId origin = post.replay != post.launch ? captured_at : launch->launched_at;
     if (report::TheSuppressor().Suppressed(launch->twin->name(), origin, launch->forward_at) ==
@@ -135,6 +135,7 @@ void Monitor::Handle(const abi::Post& post, int device) {
 bool Monitor::Report(const report::Finding& finding) {
   const std::lock_guard lock(drain_mutex_);
   DrainLocked(false);
+  if (HasStoodDown() && !finding.fault) return false;
   reporting_ = true;
   return ReportLocked(finding, shadow::Allocations().Now());
 }

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/interned.h"
 #include "base/per_process.h"
 #include "base/subprocess.h"
 #include "report/symbols.h"
@@ -51,6 +52,7 @@ void Learn(const std::string& module, const std::set<uint64_t>& offsets, ModuleI
 Stack WithDebugInfo(const Stack& stack) {
   auto& known = PerProcess<Known>();
   const std::lock_guard lock(known.mutex);
+  ClearIfLarge(known.modules);
   std::map<std::string, std::set<uint64_t>> wanted;
   for (const Frame& frame : stack) {
     const ModuleInfo& info = known.modules[frame.module];

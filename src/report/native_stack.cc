@@ -17,6 +17,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/foresight.h"
+#include "base/interned.h"
 #include "base/per_process.h"
 #include "base/spin_lock.h"
 
@@ -54,6 +55,7 @@ class Table {
       const uint32_t index = tried == 0 ? hint : tried - 1;
       if (index >= shapes.size() || !Matches(shapes[index], place.first)) continue;
       const Shape& shape = shapes[index];
+      if (!stacks_.IsFresh(static_cast<uint32_t>(shape.id))) continue;
       Foresight::SetHint(index);
       Foresight::Note(*known);
       Foresight::Note(shape);
@@ -66,12 +68,13 @@ class Table {
   // Also says whether it is time to remember the stack's shape.
   std::pair<NativeStackId, bool> Intern(std::span<void*> addresses) {
     const std::lock_guard lock(mutex_);
-    const auto [known, fresh] = ids_.try_emplace(std::vector(addresses.begin(), addresses.end()),
-                                                 Known{static_cast<NativeStackId>(stacks_.size())});
-    if (fresh) stacks_.push_back(known->first);
+    const uint32_t id =
+        stacks_.Intern(absl::Hash<absl::Span<void* const>>()(absl::MakeSpan(addresses)), [&] {
+          return Known{{addresses.begin(), addresses.end()}};
+        });
     // Ever more rarely, for a stack that lies elsewhere each time.
-    const uint32_t sightings = ++known->second.sightings;
-    return {known->second.id, sightings >= kSightingsToRemember && std::has_single_bit(sightings)};
+    const uint32_t sightings = ++stacks_.Find(id)->sightings;
+    return {NativeStackId{id}, sightings >= kSightingsToRemember && std::has_single_bit(sightings)};
   }
 
   void Remember(Place place, Shape shape) {
@@ -84,24 +87,26 @@ class Table {
 
   std::vector<void*> Addresses(NativeStackId id) {
     const std::lock_guard lock(mutex_);
-    return stacks_.at(static_cast<size_t>(id));
+    const Known* known = stacks_.Find(static_cast<uint32_t>(id));
+    return known != nullptr ? known->addresses : std::vector<void*>();
   }
 
  private:
   struct Known {
-    NativeStackId id;
+    std::vector<void*> addresses;
     uint32_t sightings = 0;
   };
 
   [[gnu::no_sanitize_address]] static bool Matches(const Shape& shape, const void* frame) {
     const auto* at = static_cast<const uint64_t*>(frame);
-    return std::ranges::all_of(shape.words,
-                               [&](Word word) { return *(at += word.distance) == word.value; });
+    for (const Word word : shape.words) {
+      if (*(at += word.distance) != word.value) return false;
+    }
+    return true;
   }
 
   SpinLock mutex_;
-  std::vector<std::vector<void*>> stacks_{1};
-  absl::flat_hash_map<std::vector<void*>, Known> ids_;
+  Interned<Known> stacks_;
   absl::flat_hash_map<Place, std::vector<Shape>> shapes_;
 };
 

@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/mix.h"
 #include "base/per_process.h"
+#include "base/unicode.h"
 #include "report/notice.h"
 
 namespace cushadow::report {
@@ -156,20 +157,6 @@ const std::optional<Interpreter>& TheInterpreter() {
   return interpreter;
 }
 
-void AppendUtf8(uint32_t point, std::string& text) {
-  const bool escaped_byte =
-      point >= 0xdc80 && point <= 0xdcff;  // Of a file name that is not UTF-8.
-  if (point < 0x80 || escaped_byte) {
-    text += static_cast<char>(point);
-    return;
-  }
-  int trailing = 1;
-  if (point >= 0x800) ++trailing;
-  if (point >= 0x10000) ++trailing;
-  text += static_cast<char>(0xff80 >> trailing | point >> 6 * trailing);
-  while (trailing-- > 0) text += static_cast<char>(0x80 | (point >> 6 * trailing & 0x3f));
-}
-
 std::string ReadString(const Layout& layout, const void* string) {
   const auto state = Load<uint32_t>(string, kStringState);
   const size_t width = state >> 2 & 7;
@@ -184,7 +171,11 @@ std::string ReadString(const Layout& layout, const void* string) {
   for (size_t i = 0; i < Load<size_t>(string, kStringLength); ++i) {
     uint32_t point = 0;
     std::memcpy(&point, data + i * width, width);
-    AppendUtf8(point, text);
+    if (point >= 0xdc80 && point <= 0xdcff) {  // A byte of a file name that is not UTF-8.
+      text += static_cast<char>(point);
+    } else {
+      AppendUtf8(point, text);
+    }
   }
   return text.empty() ? "?" : text;
 }

@@ -1,12 +1,15 @@
 #include "report/stack.h"
 
 #include <algorithm>
+#include <memory>
 #include <mutex>
 #include <string_view>
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
 #include "base/foresight.h"
+#include "base/interned.h"
 #include "base/mix.h"
 #include "base/per_process.h"
 #include "base/spin_lock.h"
@@ -21,43 +24,57 @@ namespace {
 constexpr size_t kMaxFramesUnderPython = 56;  // Those beyond are nearly all the interpreter's.
 static_assert(static_cast<size_t>(NativeDepth::kDeep) <= kMaxNativeFrames);
 
-// A Python frame as an index into Table::python_frames, and whether native code called it.
-using PythonEntry = std::pair<uint32_t, bool>;
-using Record = std::pair<NativeStackId, std::vector<PythonEntry>>;
+struct PythonFrame {
+  Frame frame;
+  bool called_from_native;
+  uint64_t hash;
+};
+using SharedFrame = std::shared_ptr<const PythonFrame>;
+
+struct Frames {
+  std::vector<void*> native;
+  std::vector<SharedFrame> python;
+};
 
 struct Table {
   SpinLock mutex;
-  std::vector<Record> records{1};
-  std::vector<Frame> python_frames;
-  absl::flat_hash_map<Record, StackId> by_record;
-  absl::flat_hash_map<std::tuple<std::string, std::string, int>, uint32_t> by_location;
+  Interned<Frames> stacks;
+  absl::flat_hash_map<uint64_t, SharedFrame> by_content;
 
   // Shortcuts keyed by addresses, good for one generation of Python's code objects.
   uint64_t generation = 0;
   absl::flat_hash_map<uint64_t, StackId> by_hash;  // Of both parts of a stack.
-  absl::flat_hash_map<std::pair<const void*, int32_t>, uint32_t> by_position;
+  absl::flat_hash_map<std::tuple<const void*, int32_t, bool>, SharedFrame> by_position;
 
-  uint32_t InternFrame(const PythonPosition& position) {
-    const auto [known, fresh] = by_position.try_emplace({position.code, position.bytecode_offset});
-    if (fresh) {
-      Frame frame = DescribePythonFrame(position);
-      const auto [same, added] =
-          by_location.try_emplace({frame.function, frame.file, frame.line}, python_frames.size());
-      if (added) python_frames.push_back(std::move(frame));
-      known->second = same->second;
-    }
-    return known->second;
+  SharedFrame InternFrame(const PythonPosition& position) {
+    const bool entry = position.called_from_native;
+    SharedFrame& known = by_position[{position.code, position.bytecode_offset, entry}];
+    if (known) return known;
+    Frame frame = DescribePythonFrame(position);
+    const uint64_t hash = absl::HashOf(frame.function, frame.file, frame.line, entry);
+    SharedFrame& same = by_content[hash];
+    if (!same) same = std::make_shared<PythonFrame>(PythonFrame{std::move(frame), entry, hash});
+    return known = same;
   }
 
   [[gnu::cold]] StackId Intern(NativeStackId native) {
-    Record record{native, {}};
+    ClearIfLarge(by_content);
+    ClearIfLarge(by_position);
+    ClearIfLarge(by_hash);
+    Frames frames{ReturnAddresses(native)};
+    uint64_t hash = absl::HashOf(frames.native);
     for (const PythonPosition& position : WalkPythonStack())
-      record.second.emplace_back(InternFrame(position), position.called_from_native);
-    const auto [known, fresh] = by_record.try_emplace(record, static_cast<StackId>(records.size()));
-    if (fresh) records.push_back(std::move(record));
-    return known->second;
+      hash = absl::HashOf(hash, frames.python.emplace_back(InternFrame(position))->hash);
+    return StackId{stacks.Intern(hash, [&] { return std::move(frames); })};
   }
 };
+
+Frames FramesOf(StackId id) {
+  auto& table = PerProcess<Table>();
+  const std::lock_guard lock(table.mutex);
+  const Frames* frames = table.stacks.Find(static_cast<uint32_t>(id));
+  return frames != nullptr ? *frames : Frames();
+}
 
 bool IsOurs(std::string_view module) { return BaseName(module).starts_with("libcushadow"); }
 
@@ -79,12 +96,13 @@ StackId CaptureFrames(NativeDepth depth, size_t most_under_python) {
     table.by_hash.clear();
     table.by_position.clear();
   }
-  if (const auto known = table.by_hash.find(hash); known != table.by_hash.end()) {
+  if (const auto known = table.by_hash.find(hash);
+      known != table.by_hash.end() && table.stacks.IsFresh(static_cast<uint32_t>(known->second))) {
     Foresight::Note(*known);
     return known->second;
   }
   const StackId id = table.Intern(native);
-  table.by_hash.emplace(hash, id);
+  table.by_hash[hash] = id;
   return id;
 }
 
@@ -95,40 +113,26 @@ StackId CaptureStack(NativeDepth depth) { return CaptureFrames(depth, kMaxFrames
 StackId CaptureOuterStack(NativeDepth depth) { return CaptureFrames(depth, 0); }
 
 Stack ResolveStack(StackId id) {
-  NativeStackId native{};
-  std::vector<std::pair<Frame, bool>> python;
-  {
-    auto& table = PerProcess<Table>();
-    const std::lock_guard lock(table.mutex);
-    const Record& record = table.records.at(static_cast<size_t>(id));
-    native = record.first;
-    for (const auto& [frame, entry] : record.second) {
-      python.emplace_back(table.python_frames[frame], entry);
-    }
-  }
+  const auto [native, python] = FramesOf(id);
   Stack stack;
   auto next = python.begin();
-  for (void* address : ReturnAddresses(native)) {
+  for (void* address : native) {
     Frame frame = DescribeReturnAddress(address);
     if (frame.function.starts_with("_PyEval_EvalFrameDefault")) {
       for (bool entry = false; !entry && next != python.end(); ++next) {
-        stack.push_back(next->first);
-        entry = next->second;
+        stack.push_back((*next)->frame);
+        entry = (*next)->called_from_native;
       }
     } else if (!IsInterpreter(frame.module) && !IsOurs(frame.module)) {
       stack.push_back(std::move(frame));
     }
   }
-  for (; next != python.end(); ++next) stack.push_back(next->first);
+  for (; next != python.end(); ++next) stack.push_back((*next)->frame);
   return WithDebugInfo(stack);
 }
 
 std::string InnermostModule(StackId id) {
-  auto& table = PerProcess<Table>();
-  std::unique_lock lock(table.mutex);
-  const NativeStackId native = table.records.at(static_cast<size_t>(id)).first;
-  lock.unlock();
-  for (void* address : ReturnAddresses(native)) {
+  for (void* address : FramesOf(id).native) {
     if (Frame frame = LocateReturnAddress(address); !IsOurs(frame.module)) return frame.module;
   }
   return "";

@@ -9,7 +9,8 @@
 
 namespace cushadow::report {
 
-// Equal ids mean equal stacks. Ids are valid in the process that captured them.
+// Equal ids mean equal stacks. Ids are valid in the process that captured them. In one that has
+// ever new stacks, an old id may come to mean an empty stack; see base/interned.h.
 enum class StackId : uint32_t { kNone = 0 };
 
 // How many native frames to keep. Python frames are kept beyond them.

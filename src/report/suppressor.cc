@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interned.h"
 #include "base/per_process.h"
 #include "report/notice.h"
 #include "report/symbols.h"
@@ -19,40 +20,42 @@ const std::vector<Rule>& ProcessRules() {
 
 bool Suppressor::ReadsFrames() const { return std::ranges::any_of(rules_, &Rule::ReadsFrames); }
 
-Suppressor::Matches& Suppressor::Look(const std::string& name, StackId origin, StackId forward_at) {
-  const std::lock_guard lock(mutex_);
-  std::unique_ptr<Matches>& known = known_[{std::hash<std::string>()(name), origin, forward_at}];
-  if (known) return *known;
-  Subject subject{Demangle(name), name};
-  for (const StackId stack : {origin, forward_at}) {
-    if (ReadsFrames()) std::ranges::move(ResolveStack(stack), std::back_inserter(subject.frames));
-  }
-  known = std::make_unique<Matches>();
+const Suppressor::Matches& Suppressor::Look(const std::string& name, StackId origin,
+                                            StackId forward_at) {
+  if (!ReadsFrames()) origin = forward_at = StackId::kNone;
+  const std::tuple key(std::hash<std::string>()(name), origin, forward_at);
+  if (const auto known = known_.find(key); known != known_.end()) return known->second;
+  Subject subject{Demangle(name), name, ResolveStack(origin)};
+  std::ranges::move(ResolveStack(forward_at), std::back_inserter(subject.frames));
+  Matches matches;
   for (size_t i = 0; i < rules_.size(); ++i) {
     if (!rules_[i].Matches(subject)) continue;
-    known->rules.push_back(i);
-    known->kinds |= rules_[i].kinds();
+    matches.rules.push_back(i);
+    matches.kinds |= rules_[i].kinds();
   }
-  return *known;
+  ClearIfLarge(known_);
+  return known_[key] = std::move(matches);
 }
 
 bool Suppressor::Take(const Finding& finding) {
   if (rules_.empty()) return false;
-  const bool captured = finding.captured_at != StackId::kNone;
-  Matches& matches = Look(finding.kernel + finding.call,
-                          captured ? finding.captured_at : finding.launched_at, finding.forward_at);
+  const std::string name = finding.kernel + finding.call;
+  const StackId origin =
+      finding.captured_at != StackId::kNone ? finding.captured_at : finding.launched_at;
+  const std::lock_guard lock(mutex_);
+  const Matches& matches = Look(name, origin, finding.forward_at);
   const Kinds kind = Bit(finding.kind);
   if ((matches.kinds & kind) == 0) return false;
-  const std::lock_guard lock(mutex_);
-  if ((std::exchange(matches.taken, matches.taken | kind) & kind) != 0) return true;
-  ++taken_;
+  ClearIfLarge(taken_);
+  if (!taken_.emplace(name, finding.kind, origin, finding.forward_at).second) return true;
+  ++count_;
   for (const size_t i : matches.rules) uses_[i] += (rules_[i].kinds() & kind) != 0 ? 1 : 0;
   return true;
 }
 
 void Suppressor::AddCounts(Summary& summary) {
   const std::lock_guard lock(mutex_);
-  summary.suppressed = taken_;
+  summary.suppressed = count_;
   for (size_t i = 0; i < rules_.size(); ++i)
     summary.rules.emplace_back(rules_[i].name()).findings = uses_[i];
 }

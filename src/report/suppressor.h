@@ -1,13 +1,13 @@
 // Applies this process's rules, before a launch and after it, and counts their use.
 #pragma once
 
-#include <memory>
 #include <mutex>
 #include <string>
 #include <tuple>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "report/finding.h"
 #include "report/rules.h"
 
@@ -24,7 +24,9 @@ class Suppressor {
 
   // For a mangled kernel or a call. `origin` is where it was launched or, in a graph, captured.
   Kinds Suppressed(const std::string& name, StackId origin, StackId forward_at) {
-    return rules_.empty() ? 0 : Look(name, origin, forward_at).kinds;
+    if (rules_.empty()) return 0;
+    const std::lock_guard lock(mutex_);
+    return Look(name, origin, forward_at).kinds;
   }
 
   // Whether the finding is suppressed. Each distinct one counts once, for each rule that matches.
@@ -36,17 +38,18 @@ class Suppressor {
   struct Matches {
     std::vector<size_t> rules;
     Kinds kinds = 0;
-    Kinds taken = 0;  // Under the mutex.
   };
 
-  Matches& Look(const std::string& name, StackId origin, StackId forward_at);
+  // Under the mutex.
+  const Matches& Look(const std::string& name, StackId origin, StackId forward_at);
 
   const std::vector<Rule>& rules_ = ProcessRules();
   std::mutex mutex_;
-  // By the hash of a name, and its stacks.
-  absl::flat_hash_map<std::tuple<size_t, StackId, StackId>, std::unique_ptr<Matches>> known_;
+  // By the hash of a name, and its stacks if any rule reads them.
+  absl::flat_hash_map<std::tuple<size_t, StackId, StackId>, Matches> known_;
+  absl::flat_hash_set<std::tuple<std::string, Kind, StackId, StackId>> taken_;
   std::vector<uint64_t> uses_ = std::vector<uint64_t>(rules_.size());
-  uint64_t taken_ = 0;
+  uint64_t count_ = 0;
 };
 
 Suppressor& TheSuppressor();

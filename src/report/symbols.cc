@@ -14,6 +14,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/debugging/symbolize.h"
 #include "absl/strings/escaping.h"
+#include "base/interned.h"
 #include "base/per_process.h"
 
 namespace cushadow::report {
@@ -87,6 +88,7 @@ Frame DescribeReturnAddress(void* address) {
   Frame frame = LocateReturnAddress(address);
   auto& names = PerProcess<Names>();
   const std::lock_guard lock(names.mutex);
+  ClearIfLarge(names.by_place);
   const auto [known, fresh] = names.by_place.try_emplace({frame.module, frame.offset}, "??");
   std::array<char, 2048> name{};
   if (fresh && absl::Symbolize(static_cast<char*>(address) - 1, name.data(), name.size()))

@@ -141,6 +141,10 @@ absl::StatusOr<std::string> Unpack(const ImageEntry& entry) {
   if (entry.plain_bytes > kMaxPlainBytes || packed.size() > kMaxPlainBytes) {
     return absl::InvalidArgumentError("its image is larger than 2 GiB");
   }
+  // Neither format can pack more into so little, and making the room would take long.
+  const uint64_t best_ratio = entry.compression == ImageEntry::Compression::kZstd ? 1 << 15 : 256;
+  if (entry.plain_bytes > packed.size() * best_ratio)
+    return absl::InvalidArgumentError("its image cannot be decompressed");
   std::string plain(entry.plain_bytes, '\0');
   const size_t bytes =
       entry.compression == ImageEntry::Compression::kZstd

@@ -1,6 +1,7 @@
 #include "sass/rewriter.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "base/status.h"
 #include "sass/assembler.h"
@@ -272,7 +273,7 @@ void TwinImage::FillIn(const SymbolAddresses& addresses) {
 }
 
 absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name, const Linkage& linkage,
-                                  const Variant& variant) {
+                                  const Variant& variant) try {
   CUSHADOW_ASSIGN_OR_RETURN(Kernel kernel, DecodeKernel(cubin, name, linkage));
   if (variant.bare) return RewriteBare(std::move(kernel), linkage.addresses, variant);
   absl::StatusOr<TwinImage> twin = RewriteWithChecks(std::move(kernel), linkage.addresses, variant);
@@ -281,6 +282,8 @@ absl::StatusOr<TwinImage> Rewrite(const Cubin& cubin, std::string_view name, con
   CUSHADOW_ASSIGN_OR_RETURN(kernel, DecodeKernel(cubin, name, linkage));
   if (kernel.reads_user_constants) return TwinImage();
   return RewriteBare(std::move(kernel), linkage.addresses, variant).value_or(TwinImage());
+} catch (const std::logic_error& error) {  // Such as an operand that fits no instruction.
+  return absl::InternalError(std::string("it could not be rewritten: ") + error.what());
 }
 
 }  // namespace cushadow::sass

@@ -157,15 +157,16 @@ class Routine {
     out_.Emit(And(w_, descriptor_, Imm{abi::kRangesOffsetMask}));
     for (uint32_t rank = 0; rank < most; ++rank) {
       const auto at = static_cast<int>(rank * sizeof(abi::Bounds));
-      out_.Emit(LoadConstant(k64, x_, at, w_));
-      out_.Emit(LoadConstant(k64, y_, at + 8, w_));
-      if (rank == 0) {
-        out_.Emit(Setp(kSearching, kGe, x_.high(), Imm{abi::kSearchMap.low >> 32}));
-      } else {
+      // A class with fewer ranges may be the last thing in the bank.
+      const Pred present = rank == 0 ? kPT : kOther;
+      if (rank != 0) {
         out_.Emit(
             TestBits(kOther, descriptor_, Imm{rank == 1 ? abi::kSecondRange : abi::kThirdRange}));
       }
-      Compare64(kTest, kGe, address_, x_, rank == 0 ? kPT : kOther);
+      out_.Emit(LoadConstant(k64, x_, at, w_).If(present));
+      out_.Emit(LoadConstant(k64, y_, at + 8, w_).If(present));
+      if (rank == 0) out_.Emit(Setp(kSearching, kGe, x_.high(), Imm{abi::kSearchMap.low >> 32}));
+      Compare64(kTest, kGe, address_, x_, present);
       Compare64(kTest, kLt, last_, y_, kTest);
       Accept(kTest);
     }

@@ -20,6 +20,7 @@ LIBRARY = BUILD / "lib/libcushadow.so"
 SITE = BUILD / "tests/site"  # Where the wheel is installed.
 BUGS = PROGRAMS / "bugs.py"
 
+SANITIZER = os.environ.get("CUSHADOW_SANITIZER")  # The runtime that the library then needs.
 PYTHON = os.environ.get("PYTHON", sys.executable)
 
 sys.path.insert(0, str(PROGRAMS))
@@ -91,11 +92,15 @@ class Runner:
         for name in ("PYTEST_XDIST_WORKER", "PYTEST_ADDOPTS"):
             self.environment.pop(name, None)
         self.environment["XDG_CACHE_HOME"] = str(BUILD / "tests/cache")
+        if SANITIZER:
+            self.environment["LD_PRELOAD"] = SANITIZER
         if not is_gpu:
             self.environment["LD_LIBRARY_PATH"] = str(BUILD / "tests/fake_driver")
 
     def native(self, *command, **variables):
         self.log.unlink(missing_ok=True)
+        if SANITIZER and "LD_PRELOAD" in variables:
+            variables["LD_PRELOAD"] += f":{SANITIZER}"
         done = subprocess.run(
             [str(word) for word in command],
             env={**self.environment, **variables},

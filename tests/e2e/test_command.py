@@ -62,7 +62,7 @@ def test_library_exports_only_what_it_replaces():
     expected = r"cu(pti)?[A-Z]|cushadow_(on|runtime)_|_ZN(2at|3c10)"
     others = {name for name in names if not re.match(expected, name)}
     assert "cuLaunchKernel" in names
-    assert others == {"dlsym", "_exit", "_Exit", "InitializeInjection"}
+    assert others == {"dlsym", "_exit", "_Exit", "InitializeInjection", "__asan_default_options"}
 
 
 def test_odd_file_name_stays_text(fake):

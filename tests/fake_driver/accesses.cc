@@ -13,7 +13,9 @@ using namespace sass;  // NOLINT(google-build-using-namespace)
 const char* Lane::Constant(int bank, int64_t offset, int bytes) const {
   const std::string_view data =
       bank == 0 ? around_.grid.parameter_bank : around_.grid.other_banks[bank];
-  if (!Fits(data, offset, bytes)) throw Fault("a constant is outside its bank");
+  if (!Fits(data, offset, bytes))
+    throw Fault("constant " + std::to_string(offset) + " is outside its bank of " +
+                std::to_string(data.size()));
   return data.data() + offset;
 }
 

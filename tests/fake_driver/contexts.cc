@@ -137,6 +137,11 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+  Locked()->context_references.at(device) = 1;
+  return cuDevicePrimaryCtxRelease(device);
+}
+
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
   *flags = 0;
   *active = Locked()->context_references.at(device) > 0 ? 1 : 0;

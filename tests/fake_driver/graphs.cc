@@ -152,6 +152,11 @@ CUresult cuGraphInstantiate(CUgraphExec* out, CUgraph graph, unsigned long long 
   return CUDA_SUCCESS;
 }
 
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  delete executable;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph,
                            CUgraphExecUpdateResultInfo* /*info*/) {
   CUgraphExec_st fresh;

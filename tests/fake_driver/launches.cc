@@ -70,7 +70,8 @@ CUresult Launch(const CUDA_KERNEL_NODE_PARAMS& launch) {
   CUgraphNode node = nullptr;
   if (state->capture != nullptr)
     return cuGraphAddKernelNode(&node, state->capture, nullptr, 0, &launch);
-  state->queue.push_back(Prepare(launch));
+  static const bool skips = getenv("FAKE_SKIPS_KERNELS") != nullptr;
+  if (!skips) state->queue.push_back(Prepare(launch));
   return state->fault;
 }
 

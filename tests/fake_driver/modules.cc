@@ -115,7 +115,12 @@ CUresult cuModuleLoad(CUmodule* out, const char* path) {
 CUresult cuModuleUnload(CUmodule module) {
   const Locked state;
   state.Synchronize();
-  for (const auto& [index, address] : module->section_addresses) state->memory.Unmap(address);
+  for (const auto& [index, address] : module->section_addresses) cuMemFree(address);
+  // Code is taken back from the end, which is enough for modules that come and go in turn.
+  for (const auto& [section, offset] : module->code_offsets)
+    state->spent_code[offset + module->cubin->sections()[section].data.size()] = offset;
+  while (const auto spent = state->spent_code.extract(state->code.size()))
+    state->code.resize(spent.mapped());
   delete module;
   return CUDA_SUCCESS;
 }

@@ -51,7 +51,8 @@ CUresult Set(const CUDA_MEMSET_NODE_PARAMS& set);
 struct State {
   std::recursive_mutex mutex;
   Memory memory;
-  std::string code;                         // It only grows.
+  std::string code;
+  std::map<uint64_t, uint64_t> spent_code;  // Where each piece begins, by its end.
   std::array<int, 8> context_references{};  // By device.
   CUresult fault = CUDA_SUCCESS;            // Sticky, as on a GPU.
   std::deque<QueuedLaunch> queue;

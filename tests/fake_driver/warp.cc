@@ -38,7 +38,9 @@ class Timing {
     }
     ForEachId(effects.reads, [&](int id) {
       const bool guard = id == Id(instruction.guard());
-      const int least = guard ? 12 : id >= kFirstUReg && id < kFirstPred ? 2 : 3;
+      // nvcc lets a wide multiplication begin before the upper word of its addend is ready.
+      const bool early = instruction.op() == Op::kImadWide && id % 2 == 1;
+      const int least = guard ? 12 : early || (id >= kFirstUReg && id < kFirstPred) ? 2 : 3;
       if (now_ - written_[id] < least) throw Fault("a register is read too soon");
     });
     if (late) {
@@ -214,7 +216,7 @@ class Warp {
       joins_[barrier] &= ~enabled;
     } else if (name == "BSYNC") {
       arrived_[barrier] |= enabled;
-      Each(enabled, [](Thread& thread) { thread.state = State::kAtJoin; });
+      Each(enabled & joins_[barrier], [](Thread& thread) { thread.state = State::kAtJoin; });
     } else if (name == "EXIT" || name == "BAR") {
       Each(enabled, [&](Thread& thread) {
         thread.state = name == "BAR" ? State::kAtBarrier : State::kExited;

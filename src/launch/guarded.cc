@@ -1,0 +1,22 @@
+#include "launch/guarded.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+
+#include "base/files.h"
+
+namespace cushadow::launch {
+
+void StandDown(const std::exception& error) noexcept {
+  if (stood_down.exchange(true)) return;
+  std::array<char, 400> text{};
+  snprintf(text.data(), text.size(),
+           "==%d==WARNING: cushadow: NOTHING MORE WILL BE CHECKED in this process, after an "
+           "internal error: %.200s\n",
+           getpid(), error.what());
+  WriteAll(STDERR_FILENO, text.data());
+}
+
+}  // namespace cushadow::launch

@@ -1,0 +1,36 @@
+"""Each entry point in NVIDIA's headers that concerns memory or launches has been given a place."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from conftest import ROOT
+
+HEADERS = os.environ.get("CUSHADOW_HEADERS", "")
+CONCERNS_MEMORY = re.compile(
+    r"Alloc|Free|(?<!Tensor)Map|Unmap|Memcpy|Memset|Launch|Decompress|WriteValue|Prefetch|Discard"
+    r"|Array(3D)?(Create|Destroy)|Mem(Pool)?(Create|Destroy|Release|Import|Address)|MemTrim"
+    r"|(Host|Graphics)(Unr|R)egister|(Import|Destroy)ExternalMemory|Ipc(Open|Close)Mem"
+    r"|Multicast(Create|Bind|Unbind)|Add(Kernel|BatchMemOp)Node|Ctx(Record|Wait)Event"
+)
+ONLY_ASKS = re.compile(r"Get(Params|Allocation)")
+
+pytestmark = pytest.mark.skipif(not HEADERS, reason="needs cuda.h of CUDA 12 and 13")
+
+
+def declared():
+    command = ["g++", "-E", "-D__CUDA_API_VERSION_INTERNAL", "-xc++", *HEADERS.split(":")]
+    return set(re.findall(r"CUresult\s+(cu\w+)\s*\(", subprocess.check_output(command, text=True)))
+
+
+def test_every_entry_point_has_one_row():
+    folder = ROOT / "src/interpose"
+    hooked = set(re.findall(r"^CUSHADOW_API\((\w+)", (folder / "api_table.h").read_text(), re.M))
+    passed = set(re.sub("#.*", "", (folder / "api_passed.txt").read_text()).split())
+    names = declared()
+    concerned = {n for n in names if CONCERNS_MEMORY.search(n) and not ONLY_ASKS.search(n)}
+    assert {re.sub("_pt(sz|ds)$", "", name) for name in concerned - hooked} == passed
+    assert hooked <= names and len(concerned) > 150
+    # A hooked call's other variants would otherwise go around it.
+    assert {name for name in names - hooked if re.sub("_pt(sz|ds)$", "", name) in hooked} == set()

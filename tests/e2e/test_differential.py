@@ -1,0 +1,49 @@
+"""Random kernels: each twin computes what its original does, and reports the planted access."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from conftest import PROGRAMS, PYTHON
+from random_kernels import kernel
+
+NVCC = os.environ.get("NVCC") or shutil.which("nvcc")
+SHARD = 50
+pytestmark = pytest.mark.skipif(not NVCC, reason="needs nvcc")
+
+
+def compare(run, first, count):
+    (source := run.folder / "random.cu").write_text(
+        "".join(map(kernel, range(first, first + count)))
+    )
+    cubin = source.with_suffix(".cubin")
+    subprocess.run([NVCC, "-w", "-cubin", "-arch=sm_90", source, "-o", cubin], check=True)
+    program = (PYTHON, PROGRAMS / "differential.py", cubin)
+    names = [f"k{seed}" for seed in range(first, first + count)]
+    # The interpreter is stricter than hardware, and stops at some of nvcc's own code.
+    while (native := run.native(*program, "fixed", *names)).status != 0:
+        assert not run.is_gpu and "fake driver: " in native.stderr, native
+        del names[native.stdout.count("\n")]
+    options = ["--keep-going", "--cache=off"]
+    for more in ([], ["--debug-slow-path"]):
+        twins = run.checked(*program, "fixed", *names, options=options + more)
+        assert (twins.status, twins.all_checked) == (0, True), twins
+        assert twins.stdout.splitlines() == native.stdout.splitlines()
+    reached = {name for name, hit, _ in map(str.split, native.stdout.splitlines()) if hit == "1"}
+    planted = run.checked(*program, "bug", *names, options=options)
+    assert {(each["kernel"], each["kind"]) for each in planted.findings} == {
+        (name, "out-of-bounds") for name in reached
+    }
+    print(f"{len(names)} kernels, {len(reached)} planted accesses")
+    assert len(reached) > count // 3
+
+
+@pytest.mark.parametrize("shard", range(int(os.environ.get("CUSHADOW_SHARDS", "1"))))
+def test_on_the_interpreter(fake, shard):
+    compare(fake, 20 * shard, 20)
+
+
+@pytest.mark.parametrize("first", range(0, 2400, SHARD))
+def test_on_a_gpu(gpu, first):
+    compare(gpu, first, SHARD)

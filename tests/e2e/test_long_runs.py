@@ -1,0 +1,49 @@
+"""Memory stays flat, and a launch does not slow down among many tensors."""
+
+import re
+
+import pytest
+from conftest import BUILD, PYTHON
+
+SOAK = (BUILD / "tests/soak", BUILD / "tests/kernels_sm90.cubin")
+pytestmark = pytest.mark.unsanitized
+
+EVER_NEW_PYTHON = """
+import bugs
+bugs.gpu()
+block = bugs.zeros(8)
+for step in range(200_000):
+    exec(compile("\\n" * (step % 50) + "bugs.fill(block, 8)", f"cell{step // 50}", "exec"))
+    if step in (119_999, 199_999):
+        print(int(open("/proc/self/statm").read().split()[1]) >> 8)
+bugs.call("cuMemFree_v2", block)
+bugs.read(block, 1)
+"""
+
+
+@pytest.mark.parametrize("mode", ["full", "watch"])
+def test_ever_new_shapes_stacks_and_kernels(run, mode):
+    options = [f"--mode={mode}", f"--cache={run.folder}"]
+    result = run.checked(*SOAK, "long", 400_000, options=options, FAKE_SKIPS_KERNELS="1")
+    memory = [[*map(int, pair)] for pair in re.findall(r"host (\d+) MiB, GPU (\d+)", result.stdout)]
+    assert (result.status, result.summary["launches"]) == (0, 400_000), result
+    assert all(late - early <= 6 for early, late in zip(memory[4], memory[9])), result.stdout
+
+
+def test_ever_new_python_stacks_spare_the_first_and_the_latest(fake):
+    result = fake.checked(PYTHON, "-c", EVER_NEW_PYTHON, FAKE_SKIPS_KERNELS="1")
+    early, late = map(int, result.stdout.split())
+    assert late - early <= 8
+    allocation = result.finding["allocation"]
+    lines = [
+        [f["line"] for f in allocation[key] if f["file"] == "<string>"]
+        for key in ("stack", "free_stack")
+    ]
+    assert lines == [[4], [9]]
+
+
+def test_launch_among_a_million_tensors(run):
+    few, many = (
+        run.checked(*SOAK, "live", count, FAKE_SKIPS_KERNELS="1") for count in (1000, 1_000_000)
+    )
+    assert many.all_checked and int(many.stdout) < 3 * int(few.stdout) + 1000

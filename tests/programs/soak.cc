@@ -1,0 +1,105 @@
+// Usage: soak CUBIN long STEPS    prints memory at each tenth of a run with ever new shapes, stacks
+//                                 and kernels, and a launch, an allocation and a free in each step
+//        soak CUBIN live TENSORS  prints the nanoseconds of a launch among that many tensors
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "client.h"
+#include "cushadow.h"
+
+namespace {
+
+using client::Allocate, client::Function, client::Launch;
+
+volatile int depth = 0;
+
+// Each bit of `path` picks one of two calls, so each number has its own stack.
+[[gnu::noinline]] void Descend(uint64_t path, int bits, const std::function<void()>& work) {
+  if (bits == 0) return work();
+  if (path % 2 == 0) {
+    Descend(path / 2, bits - 1, work);
+    depth = depth + 1;
+  } else {
+    Descend(path / 2, bits - 1, work);
+    depth = depth - 1;
+  }
+}
+
+// With every "fill" in its names spelled anew.
+CUmodule LoadRenamed(std::string image, uint64_t number, std::string& name) {
+  name = "k";
+  for (; name.size() < 4; number /= 26) name += static_cast<char>('a' + number % 26);
+  for (size_t at = 0; (at = image.find("fill", at)) != std::string::npos; at += 4)
+    image.replace(at, 4, name);
+  CUmodule module = nullptr;
+  CALL(cuModuleLoadData, &module, image.data());
+  return module;
+}
+
+void PrintMemory(uint64_t step) {
+  size_t free = 0;
+  size_t total = 0;
+  size_t pages = 0;
+  CALL(cuMemGetInfo, &free, &total);
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  printf("%lu steps: host %zu MiB, GPU %zu MiB\n", step, pages * getpagesize() >> 20,
+         (total - free) >> 20);
+  fflush(stdout);
+}
+
+void RunLong(const std::string& image, uint64_t steps) {
+  constexpr uint64_t kStepsForKernel = 1000;
+  CUmodule module = nullptr;
+  CUfunction kernel = nullptr;
+  for (uint64_t step = 0; step < steps; ++step) {
+    if (step % kStepsForKernel == 0) {
+      if (module != nullptr) CALL(cuModuleUnload, module);
+      std::string name;
+      module = LoadRenamed(image, step / kStepsForKernel, name);
+      kernel = Function(module, name.c_str());
+    }
+    Descend(step, 24, [&] {
+      const int count = static_cast<int>(1 + step % 1021);
+      const CUdeviceptr block = Allocate(sizeof(int) * count);
+      Launch(kernel, 1 + step / 1021 % 4093, 32, nullptr, block, count, 0);
+      CALL(cuMemFree, block);
+    });
+    if ((step + 1) % (steps / 10) == 0) PrintMemory(step + 1);
+  }
+}
+
+void TimeLaunches(const std::string& image, uint64_t tensors) {
+  constexpr uint64_t kStride = 512;
+  constexpr int kLaunches = 20'000;
+  CUmodule module = nullptr;
+  CALL(cuModuleLoadData, &module, image.data());
+  CUfunction fill = Function(module, "fill");
+  const CUdeviceptr pool = Allocate(tensors * kStride);
+  const auto tensor = [&](uint64_t index) { return pool + index % tensors * kStride; };
+  for (uint64_t i = 0; i < tensors; ++i)
+    cushadow_allocated(reinterpret_cast<void*>(tensor(i)), 128);
+  std::vector<long> times;
+  for (uint64_t round = 0, pick = 0; round < 9; ++round) {
+    const auto began = std::chrono::steady_clock::now();
+    for (int i = 0; i < kLaunches; ++i) Launch(fill, 1, 32, nullptr, tensor(pick += 7919), 32, 0);
+    times.push_back((std::chrono::steady_clock::now() - began).count() / kLaunches);
+    CALL(cuStreamSynchronize, nullptr);
+  }
+  std::ranges::sort(times);
+  printf("%ld\n", times[times.size() / 2]);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 4 || std::stoul(argv[3]) < 10) return 2;
+  client::Start();
+  (std::string_view(argv[2]) == "long" ? RunLong : TimeLaunches)(client::Contents(argv[1]),
+                                                                 std::stoul(argv[3]));
+}

@@ -1,0 +1,92 @@
+"""Usage: unruly.py NAME. Does to its process what programs do, while threads keep launching."""
+
+import _ctypes
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+
+import bugs
+from driver import BUILD, Gpu, call, cuda, make, read, zeros
+
+
+def keep_launching(threads=4):
+    def loop():
+        call("cuCtxSetCurrent", context)
+        while True:
+            block = zeros(8)
+            bugs.fill(block, 8)
+            assert read(block, 8) == list(range(8))
+            call("cuMemFree_v2", block)
+            going.set()
+
+    bugs.gpu()
+    context, going = make("cuCtxGetCurrent"), threading.Event()
+    for _ in range(threads):
+        threading.Thread(target=loop, daemon=True).start()
+    going.wait()
+
+
+def forks():
+    keep_launching()
+    for number in range(30):
+        if (child := os.fork()) == 0:
+            if number % 3 == 0:
+                os.execv("/bin/sh", ["sh", "-c", "exit 7"])
+            (os._exit if number % 3 == 1 else ctypes.CDLL(None).exit)(7)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+def exit_from_a_thread():
+    keep_launching()
+    threading.Thread(target=ctypes.CDLL(None).exit, args=[5]).start()
+    time.sleep(60)
+
+
+def exit_from_two_threads():
+    keep_launching()
+    for _ in range(2):
+        threading.Thread(target=ctypes.CDLL(None)._exit, args=[5]).start()
+    time.sleep(60)
+
+
+def interrupted():
+    keep_launching()
+    print("ready", flush=True)
+    time.sleep(60)
+
+
+def interrupted_without_a_handler():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    interrupted()
+
+
+def libraries_come_and_go():
+    bugs.gpu()
+    for _ in range(20):
+        _ctypes.dlclose(ctypes.CDLL(str(BUILD / "tests/libarena.so"))._handle)
+        _ctypes.dlclose(ctypes.CDLL("libcuda.so.1")._handle)
+        bugs.none()
+    _ctypes.dlclose(cuda()._handle)
+    bugs.overrun()
+
+
+def resets():
+    for _ in range(5):
+        gpu = Gpu()
+        block = zeros(8)
+        gpu.launch("fill", 1, 8, block, 8, 1)
+        assert read(block, 8) == list(range(1, 9))
+        call("cuDevicePrimaryCtxReset_v2", 0)
+    Gpu().launch("fill", 1, 32, zeros(8), 9, 0)
+
+
+def replaces_itself():
+    bugs.commit("none")
+    os.execv(sys.executable, [sys.executable, bugs.__file__, "none"])
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
