@@ -202,14 +202,14 @@ sanitized_build() {
   need_libraries
   need_clang_tidy
   need_packages "libclang-rt-$llvm-dev" "llvm-$llvm"
-  sanitized=$build/$1
+  sanitized=$build/$1${OPTIMIZE:-}
   local flags=-fsanitize=thread
   [[ $1 == thread ]] ||
     flags="-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
   runtime=$("clang++-$llvm" "-print-file-name=libclang_rt.${1:0:1}san-x86_64.so")
   [[ -f $sanitized/build.ninja ]] || quietly cmake -S "$root" -B "$sanitized" -G Ninja \
     -DCMAKE_CXX_COMPILER="clang++-$llvm" -DCMAKE_BUILD_TYPE=Sanitized \
-    -DCMAKE_CXX_FLAGS="$flags -shared-libsan -w -O0 -gline-tables-only" \
+    -DCMAKE_CXX_FLAGS="$flags -shared-libsan -w ${OPTIMIZE:--O0} -gline-tables-only" \
     -DCMAKE_BUILD_RPATH="${runtime%/*}" -DCMAKE_PREFIX_PATH="$deps/prefix;$deps/prefix/usr" \
     -DCUSHADOW_ABSEIL_SOURCE="$deps/abseil" -DCUSHADOW_CUDA="$cuda"
   quietly cmake --build "$sanitized" --parallel "$(nproc)" --target "${@:2}"

@@ -11,6 +11,7 @@
 #include "base/interned.h"
 #include "base/per_process.h"
 #include "base/subprocess.h"
+#include "report/folding.h"
 #include "report/symbols.h"
 
 namespace cushadow::report {
@@ -56,7 +57,8 @@ Stack WithDebugInfo(const Stack& stack) {
   std::map<std::string, std::set<uint64_t>> wanted;
   for (const Frame& frame : stack) {
     const ModuleInfo& info = known.modules[frame.module];
-    if (!frame.module.empty() && !info.hopeless && !info.frames.contains(frame.offset))
+    if (!frame.module.empty() && !InSystemFile(frame) && !info.hopeless &&
+        !info.frames.contains(frame.offset))
       wanted[frame.module].insert(frame.offset);
   }
   for (const auto& [module, offsets] : wanted) Learn(module, offsets, known.modules[module]);

@@ -14,7 +14,7 @@ inline constexpr std::string_view kSymbolsEnd = "end\n";
 // Or else only:
 inline constexpr std::string_view kNoDebugInfo = "none\nend\n";
 
-// Thread-safe. Frames that it knows nothing about stay as they are.
+// Thread-safe. The system's frames, and those that it knows nothing about, stay as they are.
 Stack WithDebugInfo(const Stack& stack);
 
 }  // namespace cushadow::report

@@ -38,13 +38,10 @@ std::string_view InPackages(const Frame& frame) {
 }
 
 bool InSystem(const Frame& frame) {
-  const std::string& path = PathOf(frame);
-  if (absl::StrContains(path, "/lib/python3.") && InPackages(frame).empty()) return true;
-  if (frame.IsPython()) return path.starts_with("<frozen ");
+  if (InSystemFile(frame)) return true;
+  if (frame.IsPython()) return false;
   // The static CUDA runtime and nvcc's launch stubs are part of the program's own file.
-  return BeginsWithAny(BaseName(path), {"libc.", "libc-", "libpthread", "libstdc++.", "libffi",
-                                        "libcuda", "libcublas", "libcudnn", "__triton_launcher"}) ||
-         BeginsWithAny(frame.function, {"libcudart_static", "__cuda"}) ||
+  return BeginsWithAny(frame.function, {"libcudart_static", "__cuda"}) ||
          frame.function == "_start" || absl::StrContains(frame.function, "__device_stub") ||
          absl::StrContains(frame.file, "/include/c++/") ||
          (frame.function.starts_with("cuda") && absl::ascii_isupper(frame.function[4]));
@@ -80,6 +77,14 @@ std::vector<size_t> FramesBesides(const Stack& stack, bool (*folded)(const Frame
 }
 
 }  // namespace
+
+bool InSystemFile(const Frame& frame) {
+  const std::string& path = PathOf(frame);
+  if (absl::StrContains(path, "/lib/python3.") && InPackages(frame).empty()) return true;
+  if (frame.IsPython()) return path.starts_with("<frozen ");
+  return BeginsWithAny(BaseName(path), {"libc.", "libc-", "libpthread", "libstdc++.", "libffi",
+                                        "libcuda", "libcublas", "libcudnn", "__triton_launcher"});
+}
 
 std::vector<size_t> OwnFrames(const Stack& stack) {
   return FramesBesides(

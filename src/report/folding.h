@@ -9,6 +9,9 @@
 
 namespace cushadow::report {
 
+// Whether it is in a library of the system, of Python or of CUDA.
+bool InSystemFile(const Frame& frame);
+
 // The indices of the program's own frames; if there are none, of the Python ones; failing that, of
 // all.
 std::vector<size_t> OwnFrames(const Stack& stack);

@@ -12,6 +12,7 @@
 #include "merge/formats.h"
 #include "report/rules.h"
 #include "sass/image.h"
+#include "sass/line_table.h"
 #include "sass/rewriter.h"
 #include "sass/twin_archive.h"
 
@@ -35,13 +36,19 @@ void RewriteAll(std::string bytes) {
 }
 
 // The seed's cubin, with the input in place of the start of one section.
-void RewritePatched(std::string_view section, std::string_view input) {
+std::string Patched(std::string_view section, std::string_view input) {
   static const auto seed =
       sass::Cubin::Parse(ReadFile(getenv("CUSHADOW_FUZZ_CUBIN")).value()).value();
   const Elf64_Shdr& header = seed->sections()[seed->FindSection(section).value()].header;
   std::string bytes(seed->bytes());
   input.copy(&bytes[header.sh_offset], header.sh_size);
-  RewriteAll(std::move(bytes));
+  return bytes;
+}
+
+void Lines(std::string_view input) {
+  const auto cubin = sass::Cubin::Parse(Patched(".debug_line", input)).value();
+  for (const std::string& name : cubin->KernelNames())
+    sass::ReadLineTable(*cubin, cubin->FindSection(".text." + name).value());
 }
 
 void Image(std::string_view input) {
@@ -90,8 +97,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   static const auto target = std::map<Input, void (*)(Input)>{
       {"fatbin", cushadow::Image},
       {"cubin", [](Input input) { cushadow::RewriteAll(std::string(input)); }},
-      {"instructions", [](Input input) { cushadow::RewritePatched(".text.self_test", input); }},
-      {"lines", [](Input input) { cushadow::RewritePatched(".debug_line", input); }},
+      {"instructions",
+       [](Input input) { cushadow::RewriteAll(cushadow::Patched(".text.self_test", input)); }},
+      {"lines", cushadow::Lines},
       {"options", cushadow::OptionText},
       {"rules", cushadow::Rules},
       {"logs", cushadow::Log}}.at(getenv("CUSHADOW_FUZZ"));

@@ -24,13 +24,13 @@ def main(build, folder):
     tests = build / "tests"
     small = [
         tests / f"{name}.cubin"
-        for name in ("self_test", "portable", "callers_sm80", "linked_sm90", "linked_sm120")
+        for name in ("self_test", "portable", "callers_sm80", "callers_sm120")
     ]
     seeds = {
         "fatbin": [path.read_bytes() for path in tests.glob("small_*.fatbin")],
         "cubin": [path.read_bytes() for path in small],
         "instructions": [section(tests / "self_test.cubin", ".text.self_test")],
-        "lines": [section(tests / "linked_sm90.cubin", ".debug_line")],
+        "lines": [section(tests / "callers_sm90.cubin", ".debug_line")],
         "options": [
             b"mode=watch:json='a:''b':keep_going:kernel-name=kns=a,regex=^b{1,2}:start-after=.5"
         ],
