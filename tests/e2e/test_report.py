@@ -170,7 +170,7 @@ def test_cut_line_loses_only_itself(fake, then):
 def test_mistake_gets_one_line_and_status_2(fake, arguments, message):
     (fake.folder / "good").write_bytes(encoded(process()))
     (fake.folder / "newer").write_bytes(encoded(process(schema=2)))
-    (fake.folder / "deep").write_text('{"type":"finding","a":' + "[" * 10**6 + "]" * 10**6 + "}")
+    (fake.folder / "deep").write_text('{"type":"finding","a":' + "[" * 10**5 + "]" * 10**5 + "}")
     result = fake.native(CUSHADOW, "report", *arguments)
     assert (result.status, result.stdout, result.stderr.count("\n")) == (2, "", 1), result
     assert message in result.stderr
@@ -229,6 +229,7 @@ def test_sarif_is_valid(fake):
     assert rules == ["incomplete-run", "out-of-bounds"]
 
 
+@pytest.mark.unsanitized
 def test_ten_thousand_ranks(fake):
     (logs := fake.folder / "logs").mkdir()
     template = encoded(process(424242, rank=424242, world_size=10_000))

@@ -45,7 +45,8 @@ def test_other_ways_in(fake, name, kind):
         ("spare_blocks", "0 True False\n"),
         ("memory_comes_back", "0\n"),
         ("fills_the_card", ""),
-        ("card_taken_by_another", "2 0\n"),
+        # A sanitized build shares the program's libstdc++, and so its count of exceptions.
+        pytest.param("card_taken_by_another", "2 0\n", marks=pytest.mark.unsanitized),
     ],
 )
 def test_correct_program_runs(fake, name, output):
