@@ -22,16 +22,18 @@ namespace {
 constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kSlab = 16 << 10;
 constexpr size_t kHeapBytes = 128 << 20;
+constexpr size_t kReserveBytes = 16 << 20;
 
 // Blocks are powers of two, and aligned to their size or to a slab's. Freed ones wait for their
 // size.
 template <size_t Bytes>
 class Heap {
  public:
-  void Open(void* memory) {
+  // `memory` has room for the bytes from its first multiple of `alignment` on.
+  void Open(void* memory, size_t alignment) {
     const std::lock_guard lock(mutex);
     if (end_ != 0) return;
-    next_ = reinterpret_cast<uintptr_t>(memory);
+    next_ = (reinterpret_cast<uintptr_t>(memory) + alignment - 1) / alignment * alignment;
     end_ = next_ + Bytes;
   }
 
@@ -81,12 +83,12 @@ constinit Heap<kHeapBytes> heap;
 
 // Not all of our containers survive an exception from within. So when malloc fails we stand down,
 // and these pages, untouched until then, finish what was begun.
-alignas(4096) constinit std::array<char, 16 << 20> reserve_pages{};
-constinit Heap<sizeof reserve_pages> reserve;
+constinit std::array<char, kReserveBytes + kSlab> reserve_pages{};
+constinit Heap<kReserveBytes> reserve;
 
 void* TakeFromReserve(size_t bytes) {
   launch::StandDown(std::bad_alloc());
-  reserve.Open(reserve_pages.data());
+  reserve.Open(reserve_pages.data(), kSlab);
   void* block = reserve.Take(bytes);
   if (block == nullptr) throw std::bad_alloc();
   return block;
@@ -122,7 +124,7 @@ void UseHugePages() {
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) return;
   madvise(memory, kHeapBytes + kHugePage, MADV_HUGEPAGE);
-  heap.Open(static_cast<char*>(memory) + -reinterpret_cast<uintptr_t>(memory) % kHugePage);
+  heap.Open(memory, kHugePage);
 }
 
 }  // namespace cushadow::interpose

@@ -191,6 +191,9 @@ class Decoder {
       return Refuse(
           absl::StrCat("it has the unknown opcode 0x", absl::Hex(instruction.Get(field::kOpcode))));
     }
+    for (const Field scoreboard : {field::kWriteScoreboard, field::kReadScoreboard}) {
+      if (instruction.Int(scoreboard) == kScoreboards) return Malformed();  // There is no such one.
+    }
 
     constexpr Field kPrefetches{82, 1};  // Otherwise it invalidates.
     kernel_.changes_tensor_maps |= opcode->name == "UTMACCTL" && !instruction.Has(kPrefetches);

@@ -27,6 +27,7 @@ def test_ever_new_shapes_stacks_and_kernels(run, mode):
     result = run.checked(*SOAK, "long", 400_000, options=options, FAKE_SKIPS_KERNELS="1")
     memory = [[*map(int, pair)] for pair in re.findall(r"host (\d+) MiB, GPU (\d+)", result.stdout)]
     assert (result.status, result.summary["launches"]) == (0, 400_000), result
+    assert result.all_checked  # In watch mode too, since each shape is new.
     assert all(late - early <= 6 for early, late in zip(memory[4], memory[9])), result.stdout
 
 

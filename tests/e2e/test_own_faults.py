@@ -9,7 +9,7 @@ from conftest import BUGS, BUILD, CUSHADOW, LIBRARY, PYTHON
 
 WORKOUT = (BUILD / "tests/workout", BUILD / "tests/kernels_sm90.cubin")
 # One in this many allocations is failed. With 1, all are.
-STRIDE = int(os.environ.get("CUSHADOW_FAULT_STRIDE", "41"))
+STRIDE = int(os.environ.get("CUSHADOW_FAULT_STRIDE", "19"))
 
 
 def injected(fake, what, at, variant, options):
@@ -119,3 +119,14 @@ def test_log_holds_nothing_from_a_tensor(run):
     result = run.checked(PYTHON, "-c", program, S=secret)
     written = (run.log.read_text() + result.stderr).lower()
     assert result.finding and secret[2:] not in written and str(int(secret, 16)) not in written
+
+
+def test_kernel_that_cannot_be_read_goes_to_the_driver_as_it_is(fake):
+    """The padding after each kernel's end gets a scoreboard that does not exist."""
+    padding = bytes.fromhex("18790000 00000000 00000000 00c00f00")
+    spoiled = WORKOUT[1].read_bytes().replace(padding, padding[:13] + b"\x80\x0f\x00")
+    (cubin := fake.folder / "odd.cubin").write_bytes(spoiled)
+    result = fake.checked(WORKOUT[0], cubin, "fixed")
+    assert (result.status, result.stdout) == (0, fake.native(*WORKOUT, "fixed").stdout)
+    assert (result.summary["checked_launches"], result.summary["incomplete"]) == (0, False)
+    assert {row["kernel"] for row in result.summary["unchecked"]} == {"fill", "through_table"}

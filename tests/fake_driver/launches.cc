@@ -71,7 +71,7 @@ CUresult Launch(const CUDA_KERNEL_NODE_PARAMS& launch) {
   if (state->capture != nullptr)
     return cuGraphAddKernelNode(&node, state->capture, nullptr, 0, &launch);
   static const bool skips = getenv("FAKE_SKIPS_KERNELS") != nullptr;
-  if (!skips) state->queue.push_back(Prepare(launch));
+  if (!skips || launch.func->name == "self_test") state->queue.push_back(Prepare(launch));
   return state->fault;
 }
 

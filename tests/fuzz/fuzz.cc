@@ -93,12 +93,14 @@ void Log(std::string_view input) {
 }  // namespace cushadow
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  using cushadow::Patched, cushadow::RewriteAll;
   using Input = std::string_view;
   static const auto target = std::map<Input, void (*)(Input)>{
       {"fatbin", cushadow::Image},
-      {"cubin", [](Input input) { cushadow::RewriteAll(std::string(input)); }},
-      {"instructions",
-       [](Input input) { cushadow::RewriteAll(cushadow::Patched(".text.self_test", input)); }},
+      {"cubin", [](Input input) { RewriteAll(std::string(input)); }},
+      {"instructions", [](Input input) { RewriteAll(Patched(".text.self_test", input)); }},
+      {"attributes", [](Input input) { RewriteAll(Patched(".nv.info.self_test", input)); }},
+      {"symbols", [](Input input) { RewriteAll(Patched(".symtab", input)); }},
       {"lines", cushadow::Lines},
       {"options", cushadow::OptionText},
       {"rules", cushadow::Rules},

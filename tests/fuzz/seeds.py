@@ -30,6 +30,8 @@ def main(build, folder):
         "fatbin": [path.read_bytes() for path in tests.glob("small_*.fatbin")],
         "cubin": [path.read_bytes() for path in small],
         "instructions": [section(tests / "self_test.cubin", ".text.self_test")],
+        "attributes": [section(tests / "self_test.cubin", ".nv.info.self_test")],
+        "symbols": [section(tests / "callers_sm90.cubin", ".symtab")],
         "lines": [section(tests / "callers_sm90.cubin", ".debug_line")],
         "options": [
             b"mode=watch:json='a:''b':keep_going:kernel-name=kns=a,regex=^b{1,2}:start-after=.5"
