@@ -115,7 +115,7 @@ def test_printed_finding_is_in_the_log_already(run):
 
 def test_log_holds_nothing_from_a_tensor(run):
     secret = "0x5ec7e75e"
-    program = "from bugs import *; gpu(); block = write(empty(40), [int(os.environ['S'], 16)] * 10); read(block, 11)"
+    program = "from driver import *; Gpu(); read(array([int(os.environ['S'], 16)] * 10), 11)"
     result = run.checked(PYTHON, "-c", program, S=secret)
     written = (run.log.read_text() + result.stderr).lower()
     assert result.finding and secret[2:] not in written and str(int(secret, 16)) not in written

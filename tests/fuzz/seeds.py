@@ -1,4 +1,4 @@
-"""Usage: seeds.py BUILD FOLDER. Makes a folder of seeds for each target, from the tests' own files."""
+"""Usage: seeds.py BUILD FOLDER. Makes seeds for each target, from the tests' own files."""
 
 import os
 import shutil

@@ -1,7 +1,7 @@
 """Usage: differential.py CUBIN bug|fixed KERNEL...
 
-Runs kernels of random_kernels.py, and prints for each whether it met its planted access, and a digest
-of all that it wrote.
+Runs kernels of random_kernels.py, and prints for each whether it met its planted access, and a
+digest of all that it wrote.
 """
 
 import hashlib

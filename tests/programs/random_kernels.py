@@ -103,6 +103,7 @@ def kernel(seed):
     counting.body()
     writer.planted = 1 + seed % min(counting.accesses, 7)
     names = [f"v{i}" for i in range(writer.variables)]
+    starts = ", ".join(f"{name} = ((unsigned*)in)[id + {i}]" for i, name in enumerate(names))
     limit = random.Random(seed).choice(
         ["", "", "__launch_bounds__(1024)", "__launch_bounds__(1024, 2)"]
     )
@@ -112,7 +113,7 @@ extern "C" __global__ void {limit} k{seed}(const char* in, const char* other, ch
   __shared__ unsigned tile[{THREADS * 4}];
   const unsigned id = blockIdx.x * {THREADS} + threadIdx.x;
   for (int i = 0; i < 4; ++i) tile[threadIdx.x * 4 + i] = id;
-  unsigned sum = id, {", ".join(f"{name} = ((unsigned*)in)[id + {i}]" for i, name in enumerate(names))};
+  unsigned sum = id, {starts};
   {writer.body()}
   {" ".join(f"sum = sum * 3 + {name};" for name in names)}
   sums[id] = sum;
