@@ -100,7 +100,8 @@ class Table {
   [[gnu::no_sanitize_address]] static bool Matches(const Shape& shape, const void* frame) {
     const auto* at = static_cast<const uint64_t*>(frame);
     for (const Word word : shape.words) {
-      if (*(at += word.distance) != word.value) return false;
+      at += word.distance;
+      if (*at != word.value) return false;
     }
     return true;
   }
