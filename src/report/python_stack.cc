@@ -54,6 +54,7 @@ struct Interpreter {
   const void* (*thread_state)();
   int (*line_of)(const void* code, int offset);
   void* code_type;
+  int (*is_finalizing)();
 };
 
 template <class T>
@@ -135,11 +136,15 @@ std::optional<Interpreter> FindInterpreter() {
                              Symbol<void*>("_Py_PrintReferences") == nullptr;
   for (const Layout& layout : kLayouts) {
     if (!default_build || !version.starts_with(absl::StrCat("3.", layout.minor, "."))) continue;
-    const Interpreter found{layout, kHashers[&layout - kLayouts.data()],
-                            Symbol<const void* (*)()>("PyGILState_GetThisThreadState"),
-                            Symbol<int (*)(const void*, int)>("PyCode_Addr2Line"),
-                            Symbol<void*>("PyCode_Type")};
-    if (found.thread_state == nullptr || found.line_of == nullptr || found.code_type == nullptr) {
+    const Interpreter found{
+        layout,
+        kHashers[&layout - kLayouts.data()],
+        Symbol<const void* (*)()>("PyGILState_GetThisThreadState"),
+        Symbol<int (*)(const void*, int)>("PyCode_Addr2Line"),
+        Symbol<void*>("PyCode_Type"),
+        Symbol<int (*)()>(layout.minor < 13 ? "_Py_IsFinalizing" : "Py_IsFinalizing")};
+    if (found.thread_state == nullptr || found.line_of == nullptr || found.code_type == nullptr ||
+        found.is_finalizing == nullptr) {
       break;
     }
     auto& dealloc = *reinterpret_cast<Dealloc*>(static_cast<char*>(found.code_type) + kTypeDealloc);
@@ -155,6 +160,11 @@ std::optional<Interpreter> FindInterpreter() {
 const std::optional<Interpreter>& TheInterpreter() {
   static const std::optional<Interpreter> interpreter = FindInterpreter();
   return interpreter;
+}
+
+// As Python ends, it frees the states of daemon threads, even of those that are in a call to CUDA.
+const void* ThreadState(const std::optional<Interpreter>& python) {
+  return python && python->is_finalizing() == 0 ? python->thread_state() : nullptr;
 }
 
 std::string ReadString(const Layout& layout, const void* string) {
@@ -192,7 +202,7 @@ int32_t BytecodeOffset(const Layout& layout, const void* frame, const void* code
 
 std::vector<PythonPosition> WalkPythonStack() {
   const std::optional<Interpreter>& python = TheInterpreter();
-  const void* state = python ? python->thread_state() : nullptr;
+  const void* state = ThreadState(python);
   if (state == nullptr) return {};
   const Layout& layout = python->layout;
   std::vector<PythonPosition> positions;
@@ -213,7 +223,7 @@ std::vector<PythonPosition> WalkPythonStack() {
 
 uint64_t HashPythonStack() {
   const std::optional<Interpreter>& python = TheInterpreter();
-  const void* state = python ? python->thread_state() : nullptr;
+  const void* state = ThreadState(python);
   return state == nullptr ? 0 : python->hash_stack(state);
 }
 

@@ -32,6 +32,11 @@ def test_it_ends_with_one_whole_summary(run, name, status, findings):
     )
 
 
+def test_frames_are_not_read_once_python_frees_them(run):
+    result = run.checked(PYTHON, SCRIPT, "allocates_as_python_ends", options=["--leak-check=full"])
+    assert [frame for frame in result.finding["stack"] if "module" not in frame] == []
+
+
 def test_exec_after_cuda_is_incomplete(run):
     result = run.checked(PYTHON, SCRIPT, "replaces_itself")
     assert (result.status, [each["incomplete"] for each in result.summaries]) == (0, [False, True])

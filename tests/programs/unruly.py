@@ -1,6 +1,7 @@
 """Usage: unruly.py NAME. Does to its process what programs do, while threads keep launching."""
 
 import _ctypes
+import atexit
 import ctypes
 import os
 import signal
@@ -15,7 +16,7 @@ from driver import BUILD, Gpu, call, cuda, make, read, zeros
 def keep_launching(threads=4):
     def loop():
         call("cuCtxSetCurrent", context)
-        while True:
+        while not stop.is_set():
             block = zeros(8)
             bugs.fill(block, 8)
             assert read(block, 8) == list(range(8))
@@ -23,9 +24,11 @@ def keep_launching(threads=4):
             going.set()
 
     bugs.gpu()
-    context, going = make("cuCtxGetCurrent"), threading.Event()
+    context, going, stop = make("cuCtxGetCurrent"), threading.Event(), threading.Event()
     for _ in range(threads):
-        threading.Thread(target=loop, daemon=True).start()
+        (thread := threading.Thread(target=loop, daemon=True)).start()
+        atexit.register(thread.join)  # Python would free their arguments under them.
+    atexit.register(stop.set)
     going.wait()
 
 
@@ -50,6 +53,17 @@ def exit_from_two_threads():
     for _ in range(2):
         threading.Thread(target=ctypes.CDLL(None)._exit, args=[5]).start()
     time.sleep(60)
+
+
+def allocates_as_python_ends():
+    """Only this thread can be made to call CUDA at that point, where no Python frame is read."""
+
+    class Late:
+        def __del__(self, allocate=cuda().cuMemAlloc_v2, out=ctypes.byref(ctypes.c_uint64())):  # noqa: B008
+            allocate(out, 8)
+
+    bugs.gpu()
+    bugs.late = sys.late = Late()
 
 
 def interrupted():
