@@ -69,7 +69,8 @@ def allocates_as_python_ends():
 def interrupted():
     keep_launching()
     print("ready", flush=True)
-    time.sleep(60)
+    for _ in range(6000):  # The signal may go to another thread, and so not end a long sleep.
+        time.sleep(0.01)
 
 
 def interrupted_without_a_handler():
