@@ -13,6 +13,7 @@
 #include <new>
 #include <utility>
 
+#include "base/loader_use.h"
 #include "base/spin_lock.h"
 #include "launch/guarded.h"
 
@@ -120,6 +121,7 @@ void UseHugePages() {
   const auto lock = [] { heap.mutex.lock(), reserve.mutex.lock(); };
   const auto unlock = [] { heap.mutex.unlock(), reserve.mutex.unlock(); };
   pthread_atfork(lock, unlock, unlock);
+  LoaderUse::MakeForksWait();
   void* memory = mmap(nullptr, kHeapBytes + kHugePage, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) return;

@@ -18,6 +18,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/foresight.h"
 #include "base/interned.h"
+#include "base/loader_use.h"
 #include "base/per_process.h"
 #include "base/spin_lock.h"
 
@@ -138,6 +139,7 @@ class Table {
   const Place place(__builtin_frame_address(0), depth);
   if (const std::optional<NativeStackId> id = table.Recognise(place)) return *id;
 
+  const LoaderUse use;
   std::array<void*, kMaxNativeFrames> buffer;
   const int count = unw_backtrace(buffer.data(), static_cast<int>(std::min(depth, buffer.size())));
   if (count <= 1) return NativeStackId::kEmpty;

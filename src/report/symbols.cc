@@ -15,6 +15,7 @@
 #include "absl/debugging/symbolize.h"
 #include "absl/strings/escaping.h"
 #include "base/interned.h"
+#include "base/loader_use.h"
 #include "base/per_process.h"
 
 namespace cushadow::report {
@@ -80,6 +81,7 @@ int VisitModule(dl_phdr_info* module, size_t /*size*/, void* argument) {
 Frame LocateReturnAddress(void* address) {
   Frame frame{.function = "??", .offset = reinterpret_cast<uintptr_t>(address) - 1};
   ModuleSearch search{frame.offset, &frame};
+  const LoaderUse use;
   dl_iterate_phdr(VisitModule, &search);
   return frame;
 }
@@ -99,6 +101,7 @@ Frame DescribeReturnAddress(void* address) {
 
 std::string LoadedBuildId(const std::string& module) {
   std::string text = module;
+  const LoaderUse use;
   return dl_iterate_phdr(VisitNotes, &text) != 0 ? absl::BytesToHexString(text) : "";
 }
 

@@ -36,6 +36,7 @@ def forks():
     keep_launching()
     for number in range(30):
         if (child := os.fork()) == 0:
+            ctypes.CDLL(str(BUILD / "tests/libarena.so"))  # It needs the loader's locks.
             if number % 3 == 0:
                 os.execv("/bin/sh", ["sh", "-c", "exit 7"])
             (os._exit if number % 3 == 1 else ctypes.CDLL(None).exit)(7)
