@@ -16,7 +16,6 @@ from typing import Any
 from cushadow import native
 from cushadow.channel import Channel, printable
 
-RESTARTED = "CUSHADOW_RESTARTED"
 LOST = "The GPU has ended this kernel's CUDA context. Restart the kernel to use CUDA again.\n"
 
 
@@ -85,12 +84,12 @@ def serve(channel: Channel, arguments: list[str]) -> None:
 
 
 def main() -> None:
-    if os.environ.pop(RESTARTED, "") != str(os.getpid()):
+    if os.environ.pop(native.RESTARTED, "") != str(os.getpid()):
         try:
             os.environ.update(native.preload_variables())
         except native.OptionError as error:
             sys.exit(str(error))
-        os.environ[RESTARTED] = str(os.getpid())
+        os.environ[native.RESTARTED] = str(os.getpid())
         native.become([sys.executable, "-m", "cushadow.kernel", *sys.argv[1:]])
     if native.settle_function() is None:
         sys.exit("cushadow: the library could not be preloaded into this Python")

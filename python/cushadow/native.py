@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import NoReturn
 
 COMMAND = Path(__file__).resolve().parent / "bin" / "cushadow"
+# Holds the id of a process that has started itself again under the library.
+RESTARTED = "CUSHADOW_RESTARTED"
 
 
 class OptionError(Exception):

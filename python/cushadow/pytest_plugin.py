@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-RESTARTED = "CUSHADOW_RESTARTED"
 MARKERS = (
     "cushadow_skip: run this test's kernels without cushadow's checks",
     "cushadow_expect(*kinds): this test must have a finding of each kind, or with none named, any",
@@ -50,7 +49,7 @@ def start(config: pytest.Config) -> None:
     from cushadow import native, pytest_checker, pytest_session, pytest_stand_in
 
     folder = pytest_session.inherited_folder()
-    if folder is None and os.environ.pop(RESTARTED, "") != str(os.getpid()):
+    if folder is None and os.environ.pop(native.RESTARTED, "") != str(os.getpid()):
         given = config.known_args_namespace.cushadow_options or []
         try:
             variables = native.preload_variables(
@@ -59,7 +58,7 @@ def start(config: pytest.Config) -> None:
         except native.OptionError as error:
             raise pytest.UsageError(str(error)) from None
         if command := own_command(config):
-            os.environ.update(variables, **{RESTARTED: str(os.getpid())})
+            os.environ.update(variables, **{native.RESTARTED: str(os.getpid())})
             native.become(command)
         session = pytest_session.Session(config, variables)
         config.pluginmanager.register(pytest_stand_in.Delegator(lambda: True, session.folder))

@@ -38,9 +38,9 @@ class Executable {
   // Returns the executable to launch. The replay is counted first: the monitor may end the process
   // before the driver has returned.
   CUgraphExec BeforeReplay(CUgraphExec handle, CUstream stream);
-  // If the driver then refused it.
   // Puts the program's own kernels back, as far as their nodes can still be named.
   void Withdraw(CUgraphExec handle, const absl::Status& reason);
+  // If the driver then refused a replay.
   void CancelReplay();
 
   const CUgraph graph;  // That it was instantiated from.

@@ -11,6 +11,7 @@
 namespace cushadow::merge {
 namespace {
 
+using report::Bytes;
 using report::Field;
 
 constexpr double kWidth = 880;
@@ -95,8 +96,6 @@ Element Rectangle(double left, double right, double y, double height, const char
                           {"height", Number(height)},
                           {"class", role}});
 }
-
-std::string Bytes(uint64_t count) { return report::Count(count, "byte", "bytes"); }
 
 }  // namespace
 

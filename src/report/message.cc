@@ -7,8 +7,6 @@ namespace {
 
 using Cause = DeviceMismatch::Cause;
 
-std::string Bytes(uint64_t number) { return Count(number, "byte", "bytes"); }
-
 bool IsFreed(const Finding& finding) {
   return finding.kind == Kind::kUseAfterFree || finding.allocation->freed_at != StackId::kNone;
 }
@@ -48,6 +46,8 @@ std::string Grouped(uint64_t number) {
 std::string Count(uint64_t number, std::string_view one, std::string_view many) {
   return absl::StrCat(Grouped(number), " ", number == 1 ? one : many);
 }
+
+std::string Bytes(uint64_t number) { return Count(number, "byte", "bytes"); }
 
 std::string Noun(const Allocation& allocation) {
   if (allocation.memory == Memory::kVariable) return "module variable";

@@ -24,6 +24,7 @@ std::string ArgumentName(const Argument& argument);
 std::string Noun(const Allocation& allocation);
 // With its article and its size.
 std::string Described(const Allocation& allocation, bool freed);
+std::string Bytes(uint64_t number);
 std::string Grouped(uint64_t number);
 std::string Count(uint64_t number, std::string_view one, std::string_view many);
 

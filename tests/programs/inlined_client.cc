@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "client.h"
+
 namespace client {
 
 [[gnu::always_inline]] inline int Launch(CUfunction fill, CUdeviceptr block, int count) {
@@ -22,13 +24,9 @@ namespace client {
 }  // namespace client
 
 int main(int argc, char** argv) {
-  CUcontext context = nullptr;
+  client::Start();
   CUmodule module = nullptr;
-  CUfunction fill = nullptr;
-  cuInit(0);
-  cuDevicePrimaryCtxRetain(&context, 0);
-  cuCtxSetCurrent(context);
-  cuModuleLoad(&module, argv[1]);
-  cuModuleGetFunction(&fill, module, "fill");
+  CALL(cuModuleLoad, &module, argv[1]);
+  CUfunction fill = client::Function(module, "fill");
   return client::FillTooMany(fill) == 0 && argc == 2 ? 0 : 3;  // MAIN
 }
