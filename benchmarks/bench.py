@@ -22,6 +22,7 @@ def parse() -> argparse.Namespace:
     add("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     add("--tools", type=lambda text: text.split(","), default=TOOLS, help=",".join(TOOLS[1:]))
     add("--rounds", type=int, default=5, help="default 5; with 0, only show what --save holds")
+    add("--timeout", type=int, default=150, metavar="SECONDS", help="for each run; default 150")
     add("--save", type=Path, metavar="FILE", help="add the runs to this file, and show all of its")
     add("--chart", type=Path, metavar="FILE", help="draw the step times, as .svg or .png")
     add("--kernels", type=int, metavar="N", help="instead, list the N twins that add most GPU time")
@@ -57,14 +58,14 @@ def measure(options: argparse.Namespace, first_round: int) -> Iterator[Figures]:
             for workload in options.workloads:
                 for tool in tools if number % 2 else reversed(tools):
                     if tool.name != "cold" or workload in TRAINERS:
-                        figures = tool.run(workload)
+                        figures = tool.run(workload, options.timeout)
                         yield figures and {**figures, "tool": tool.name, "round": number}
 
 
 def list_kernels(options: argparse.Namespace) -> None:
     with started(["native", "watch" if options.tools == ["watch"] else "full"], options) as tools:
         for workload in (name for name in options.workloads if name != "stencil"):
-            native, checked = (tool.run(workload).get("kernels") for tool in tools)
+            native, checked = (tool.run(workload, options.timeout).get("kernels") for tool in tools)
             if native and checked:
                 print(costliest_twins(workload, native, checked, options.kernels), flush=True)
 

@@ -1,7 +1,8 @@
 """Imports the frameworks once, and then runs each workload in a fresh child of its own.
 
-A line of input is a JSON list of commands, which run side by side. Each gives a line of JSON with
-its figures. With the argument `profile` those are each kernel's launches and microseconds.
+A line of input is a JSON list: a limit in seconds, or 0, and commands, which run side by side. Each
+gives a line of JSON with its figures. With the argument `profile` those are each kernel's launches
+and microseconds.
 """
 
 import contextlib
@@ -22,7 +23,6 @@ import torchvision  # noqa: F401
 from transformers import GPT2LMHeadModel  # noqa: F401
 
 Figures = dict[str, Any]
-LIMIT_SECONDS = 150  # A run that hangs, as compute-sanitizer can, must not hold up the others.
 
 
 def memory_of(pid: int) -> Figures:
@@ -52,13 +52,13 @@ def profile_script(command: list[str]) -> Figures:
     return {"kernels": {each.key: [each.count, each.self_device_time_total] for each in events}}
 
 
-def start(command: list[str]) -> tuple[int, int]:
+def start(command: list[str], limit: int) -> tuple[int, int]:
     """The child's process id, and the pipe that its figures come through."""
     reading, writing = os.pipe()
     if child := os.fork():
         os.close(writing)
         return child, reading
-    signal.alarm(LIMIT_SECONDS)
+    signal.alarm(limit)
     try:
         script = profile_script if sys.argv[1:] == ["profile"] else run_script
         figures = (script if command[0].endswith(".py") else run_program)(command)
@@ -73,7 +73,8 @@ def start(command: list[str]) -> tuple[int, int]:
 def main() -> None:
     print("{}", flush=True)
     for line in sys.stdin:
-        for child, reading in [start(command) for command in json.loads(line)]:
+        limit, *commands = json.loads(line)
+        for child, reading in [start(command, limit) for command in commands]:
             with open(reading) as pipe:
                 figures = pipe.readline().strip()
             status = os.waitpid(child, 0)[1]

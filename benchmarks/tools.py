@@ -73,15 +73,15 @@ class Tool:
             str(steps),
         ]
 
-    def send(self, commands: list[list[str]]) -> list[Figures]:
-        print(json.dumps(commands), file=self.server.stdin, flush=True)
+    def send(self, commands: list[list[str]], limit: int = 0) -> list[Figures]:
+        print(json.dumps([limit, *commands]), file=self.server.stdin, flush=True)
         return [self.read() for _ in commands]
 
     def warm_up(self, workloads: list[str]) -> None:
         """Fills the caches on disk: Inductor's, the driver's and cushadow's."""
         self.send([self.command(workload, FEWEST_STEPS + 2) for workload in workloads])
 
-    def run(self, workload: str) -> Figures:
+    def run(self, workload: str, limit: int) -> Figures:
         """Empty if it failed, which is said."""
         if self.name == "cold":
             shutil.rmtree(self.cache, ignore_errors=True)
@@ -90,7 +90,7 @@ class Tool:
         if self.profiles:
             steps //= 4
         said = self.stderr.stat().st_size
-        (figures,) = self.send([self.command(workload, steps)])
+        (figures,) = self.send([self.command(workload, steps)], limit)
         if not figures:
             problem = self.stderr.read_bytes()[said:].decode(errors="replace")
             print(f"{workload} failed under {self.name}:\n{problem}", file=sys.stderr)

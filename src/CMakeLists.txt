@@ -3,7 +3,7 @@ add_compile_options(-fno-plt -ftls-model=initial-exec)
 
 # One library for each folder. Each may use only those listed before it.
 function(add_folder name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cc)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
   add_library(cushadow_${name} STATIC ${sources})
   target_link_libraries(cushadow_${name} PUBLIC ${ARGN})
 endfunction()

@@ -10,7 +10,4 @@ inline constexpr size_t kDigestLength = 32;
 // A hash of 128 bits, in hexadecimal. It tells contents apart, but is no defence against forgery.
 std::string Digest(std::string_view bytes);
 
-// Differs between any two builds of the file that holds this code.
-const std::string& BuildId();
-
 }  // namespace cushadow

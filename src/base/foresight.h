@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <memory>
 
 #include "base/per_process.h"
 #include "base/shared_pages.h"
@@ -29,6 +30,13 @@ class Foresight {
   template <class T>
   static void Note(const T& object) {
     Note(&object, sizeof object);
+  }
+
+  // With its count of references, which lies just before it.
+  template <class T>
+  static void NoteShared(const std::shared_ptr<T>& object) {
+    constexpr size_t kCounts = 16;
+    Note(reinterpret_cast<const char*>(object.get()) - kCounts, kCounts + sizeof(T));
   }
 
   // One number that the hook may leave for its next time.

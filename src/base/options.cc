@@ -5,22 +5,20 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <variant>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "base/files.h"
 #include "base/kernel_filter.h"
+#include "base/signal_names.h"
 #include "base/status.h"
 
 namespace cushadow {
@@ -288,22 +286,6 @@ std::string Options::Serialize() const {
         row.field);
   }
   return absl::StrJoin(pairs, ":");
-}
-
-int SignalNumber(std::string_view name) {
-  const std::string upper = absl::AsciiStrToUpper(name);
-  name = absl::StripPrefix(upper, "SIG");
-  if (name == "OFF") return 0;
-  if (name == "RTMIN") return SIGRTMIN;
-  const int first = absl::ConsumePrefix(&name, "RTMIN+") ? SIGRTMIN : 0;
-  uint32_t given = 0;
-  const int number =
-      absl::SimpleAtoi(name, &given) && given < NSIG ? first + static_cast<int>(given) : -1;
-  for (const auto& [each, known] :
-       {std::pair("HUP", SIGHUP), {"QUIT", SIGQUIT}, {"USR1", SIGUSR1}, {"USR2", SIGUSR2}}) {
-    if (number == known || (first == 0 && name == each)) return known;
-  }
-  return number >= SIGRTMIN && number <= SIGRTMAX ? number : -1;
 }
 
 void ExitForBadUsage(std::string_view message) {

@@ -71,10 +71,6 @@ struct Options {
 // Says "cushadow: " and the message, and ends the process with kUsageStatus.
 [[noreturn]] void ExitForBadUsage(std::string_view message);
 
-// For a name such as USR1, SIGUSR1 or RTMIN+3, or a number. 0 for "off", and -1 if it is no signal
-// that we may catch.
-int SignalNumber(std::string_view name);
-
 // This process's options, from the environment. Bad ones end it with kUsageStatus.
 const Options& ProcessOptions();
 

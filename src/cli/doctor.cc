@@ -19,7 +19,7 @@
 #include "launch/trust.h"
 #include "launch/twin_cache.h"
 #include "report/notice.h"
-#include "sass/family.h"
+#include "sass/isa/family.h"
 
 namespace cushadow::cli {
 namespace {

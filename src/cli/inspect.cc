@@ -15,7 +15,7 @@
 #include "cli/commands.h"
 #include "report/notice.h"
 #include "report/symbols.h"
-#include "sass/image.h"
+#include "sass/image/image.h"
 #include "sass/rewriter.h"
 
 namespace cushadow::cli {

@@ -14,6 +14,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
+#include "base/signal_names.h"
 #include "base/status.h"
 #include "cli/child.h"
 #include "cli/preload.h"

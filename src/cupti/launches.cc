@@ -5,7 +5,7 @@
 #include <array>
 
 #include "launch/driver.h"
-#include "launch/graphs.h"
+#include "launch/kernels.h"
 #include "launch/launcher.h"
 #include "launch/monitor.h"
 #include "launch/suspects.h"

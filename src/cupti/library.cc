@@ -1,13 +1,12 @@
 #include "cupti/library.h"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/loaded_modules.h"
 #include "launch/driver.h"
-#include "report/symbols.h"
 
 namespace cushadow::cupti {
 namespace {
@@ -51,16 +50,12 @@ bool Library::Holds(const void* function) const {
 }
 
 void* LoadedLibrary() {
-  const char* path = nullptr;
-  dl_iterate_phdr(
-      [](dl_phdr_info* module, size_t /*size*/, void* found) {
-        const std::string_view name = report::BaseName(module->dlpi_name);
-        if (!name.starts_with("libcupti.so") && !name.starts_with("libcupti-")) return 0;
-        *static_cast<const char**>(found) = module->dlpi_name;
-        return 1;
-      },
-      static_cast<void*>(&path));
-  return path != nullptr ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  for (const LoadedModule& module : ModulesNamed("libcupti")) {
+    const std::string_view name = BaseName(module.path);
+    if (name.starts_with("libcupti.so") || name.starts_with("libcupti-"))
+      return dlopen(module.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  }
+  return nullptr;
 }
 
 absl::StatusOr<Library> OpenLibrary(const std::string& path, bool may_load) {

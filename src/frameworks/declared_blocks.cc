@@ -1,6 +1,7 @@
 // What include/cushadow.h calls.
 
 #include "frameworks/tensors.h"
+#include "launch/bad_frees.h"
 #include "launch/guarded.h"
 #include "launch/reuse.h"
 #include "report/notice.h"

@@ -8,82 +8,24 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "base/per_process.h"
-#include "frameworks/tensors.h"
+#include "base/options.h"
+#include "frameworks/python_arrays.h"
 #include "frameworks/torch_allocator.h"
-#include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/fallbacks.h"
 #include "launch/guarded.h"
 #include "launch/monitor.h"
-#include "launch/quarantine_budget.h"
-#include "launch/reuse.h"
-#include "shadow/quarantine.h"
 
 #define CUSHADOW_EMBED(name)                                                                   \
   extern "C" const char cushadow_##name[]; /* NOLINT(*-avoid-c-arrays) */                      \
   asm(".pushsection .rodata\ncushadow_" #name ":\n.incbin \"" CUSHADOW_PYTHON_FOLDER "/" #name \
       ".py\"\n.byte 0\n.popsection")
 CUSHADOW_EMBED(autotuners);
+CUSHADOW_EMBED(cupy_hooks);
 CUSHADOW_EMBED(python_hooks);
 
 namespace cushadow::frameworks {
 namespace {
-
-using Object = void*;
-
-// Calls a function of Python's stable interface.
-template <launch::SymbolName Name, class Result = Object, class... Arguments>
-Result Python(Arguments... arguments) {
-  static const auto function =
-      reinterpret_cast<Result (*)(Arguments...)>(launch::RealDlsym(RTLD_DEFAULT, Name.text.data()));
-  return function(arguments...);
-}
-
-void Drop(Object object) { Python<"Py_DecRef", void>(object); }
-
-// What python_hooks.py calls, with the GIL.
-
-struct Held : shadow::Quarantine<Object> {};
-enum Flags : uint8_t { kOnHost = 1, kForAllDevices = 2 };
-
-void Issue(void* data, size_t bytes, size_t block_bytes, CUstream stream, int flags) {
-  launch::Guarded([&] {
-    const std::optional<CUstream> home =
-        (flags & kOnHost) != 0 ? std::nullopt : std::optional(stream);
-    shadow::Record tensor = NewTensor(data, bytes, block_bytes, home);
-    tensor.counted = true;
-    tensor.device = launch::DeviceOf(nullptr);
-    if ((flags & kForAllDevices) == 0)
-      tensor.rights = shadow::Rights::OfDeviceMemory(tensor.device);
-    launch::CheckReissue({tensor.begin, tensor.end()}, home);
-    // CuPy's one pool serves all virtual devices.
-    shadow::Allocations().AddTensor(tensor, launch::HasVirtualDevices());
-  });
-}
-
-// The memory goes back to its pool with the last reference to `owner`, if that is given.
-void Retire(void* data, Object owner, int hold) {
-  launch::Guarded([&] {
-    const std::optional<FreedTensor> freed = FreeTensor(data);
-    if (!freed || !freed->may_hold || hold == 0) return;
-    Python<"Py_IncRef", void>(owner);
-    const uint64_t bytes = freed->record.bytes + freed->record.padding;
-    for (Object each : PerProcess<Held>().Hold(owner, bytes, launch::QuarantineBudget()))
-      Drop(each);
-  });
-}
-
-void GiveWay() {
-  launch::NoteOutOfMemory();
-  launch::Guarded([] {
-    for (Object each : PerProcess<Held>().TakeAll()) Drop(each);
-  });
-}
-
-void FallBack(const char* reason) {
-  launch::Guarded([&] { launch::NoteFallback(reason); });
-}
 
 bool Execute(const char* source, Object globals) {
   constexpr int kFileInput = 257;
@@ -103,7 +45,8 @@ void Prepare(std::string_view package) {
   if (globals == nullptr ||
       Python<"PyDict_SetItemString", int>(globals, "__builtins__",
                                           Python<"PyEval_GetBuiltins">()) != 0 ||
-      !Execute(cushadow_autotuners, globals) || !Execute(source.c_str(), globals)) {
+      !Execute(cushadow_autotuners, globals) || !Execute(cushadow_cupy_hooks, globals) ||
+      !Execute(source.c_str(), globals)) {
     Python<"PyErr_Clear", void>();
     launch::NoteFallback(absl::StrCat(
         package,

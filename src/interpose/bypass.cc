@@ -14,7 +14,7 @@
 #include "interpose/bypass.h"
 #include "interpose/memory_hooks.h"
 #include "interpose/module_hooks.h"
-#include "sass/bytes.h"
+#include "sass/image/bytes.h"
 
 namespace cushadow::interpose {
 namespace {

@@ -4,7 +4,7 @@
 #include "interpose/free_hooks.h"
 #include "interpose/hook.h"
 #include "interpose/lifetime.h"
-#include "interpose/runtime_hooks.h"
+#include "interpose/virtual_devices.h"
 #include "launch/context.h"
 
 namespace cushadow::interpose {

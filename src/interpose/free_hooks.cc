@@ -2,6 +2,7 @@
 
 #include "base/per_process.h"
 #include "interpose/lifetime.h"
+#include "launch/bad_frees.h"
 #include "launch/quarantine_budget.h"
 #include "launch/reuse.h"
 #include "launch/streams.h"

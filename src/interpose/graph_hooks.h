@@ -5,7 +5,7 @@
 
 #include "interpose/hook.h"
 #include "launch/context.h"
-#include "launch/graphs.h"
+#include "launch/graphs/graphs.h"
 #include "launch/launcher.h"
 
 namespace cushadow::interpose {

@@ -13,7 +13,7 @@
 #include <new>
 #include <utility>
 
-#include "base/loader_use.h"
+#include "base/loaded_modules.h"
 #include "base/spin_lock.h"
 #include "launch/guarded.h"
 

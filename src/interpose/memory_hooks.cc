@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 
+#include "base/loaded_modules.h"
 #include "base/options.h"
 #include "base/per_process.h"
 #include "launch/context.h"
 #include "launch/devices.h"
 #include "launch/reuse.h"
-#include "report/symbols.h"
 
 namespace cushadow::interpose {
 namespace {
@@ -48,8 +48,8 @@ bool IsOfNvidiaLibrary(const Record& block) {
   constexpr std::array kLibraries{"libcublas",   "libcudnn",    "libcufft",
                                   "libcurand",   "libcusolver", "libcusparse",
                                   "libcutensor", "libnccl",     "libnvshmem"};
-  return std::ranges::any_of(
-      kLibraries, [&](const char* name) { return report::BaseName(module).starts_with(name); });
+  return std::ranges::any_of(kLibraries,
+                             [&](const char* name) { return BaseName(module).starts_with(name); });
 }
 
 // Pooled and imported memory can be on another device than the calling thread's, or on the host.

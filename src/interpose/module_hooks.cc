@@ -1,7 +1,7 @@
 #include "interpose/module_hooks.h"
 
 #include "base/files.h"
-#include "sass/image.h"
+#include "sass/image/image.h"
 
 namespace cushadow::interpose {
 

@@ -2,23 +2,17 @@
 
 #include <dlfcn.h>
 #include <driver_types.h>
-#include <link.h>
-#include <unistd.h>
 
 #include <array>
 #include <atomic>
 #include <climits>
-#include <filesystem>
-#include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "base/files.h"
+#include "base/loaded_modules.h"
 #include "launch/devices.h"
 #include "launch/driver.h"
 #include "launch/guarded.h"
-#include "launch/monitor.h"
 #include "report/notice.h"
-#include "report/symbols.h"
+#include "shadow/allocation_map.h"
 
 namespace cushadow::interpose {
 namespace {
@@ -32,21 +26,10 @@ constinit std::atomic<bool> used{false};
 
 // Python loads libraries privately, and wheels rename them.
 void* FindInLibrary(const char* name) {
-  struct Search {
-    std::string_view prefix;
-    std::vector<std::string> paths;
-  } search{std::string_view(name).starts_with("nccl") ? "libnccl" : "libcudart"};
-  dl_iterate_phdr(
-      [](dl_phdr_info* module, size_t /*size*/, void* argument) {
-        auto& [prefix, paths] = *static_cast<Search*>(argument);
-        if (report::BaseName(module->dlpi_name).starts_with(prefix))
-          paths.emplace_back(module->dlpi_name);
-        return 0;
-      },
-      &search);
   void* found = nullptr;
-  for (const std::string& path : search.paths) {
-    void* handle = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  for (const LoadedModule& module :
+       ModulesNamed(std::string_view(name).starts_with("nccl") ? "libnccl" : "libcudart")) {
+    void* handle = dlopen(module.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (found == nullptr && handle != nullptr) found = launch::RealDlsym(handle, name);
   }
   dlerror();
@@ -202,6 +185,8 @@ int BeginRanks(Real real, Words words) {
 #include "interpose/runtime_table.h"
 #undef CUSHADOW_RUNTIME
 
+bool RuntimeWasCalled() { return used; }
+
 void* FindRuntimeHook(std::string_view name) {
   if (!launch::HasVirtualDevices()) return nullptr;
 #define CUSHADOW_RUNTIME(each, hook) \
@@ -209,40 +194,6 @@ void* FindRuntimeHook(std::string_view name) {
 #include "interpose/runtime_table.h"
 #undef CUSHADOW_RUNTIME
   return nullptr;
-}
-
-void LoadVirtualDevices() {
-  Dl_info own{};
-  dladdr(reinterpret_cast<void*>(&LoadVirtualDevices), &own);
-  const std::string path = std::filesystem::path(own.dli_fname).replace_filename(kVirtualLibrary);
-  std::string problem;
-  Dl_info first{};
-  if (dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) {
-    problem = dlerror();
-  } else if (dladdr(launch::RealDlsym(RTLD_DEFAULT, "cudaSetDevice"), &first) != 0 &&
-             report::BaseName(first.dli_fname) != kVirtualLibrary) {
-    problem =
-        absl::StrCat("this program links the CUDA runtime, so LD_PRELOAD must name ", path, " too");
-  }
-  if (problem.empty()) return;
-  WriteAll(STDERR_FILENO, absl::StrCat("cushadow: virtual devices: ", problem, "\n"));
-  launch::ExitNow(kUsageStatus);
-}
-
-void HideOtherGpus() {
-  constexpr const char* kVariable = "CUDA_VISIBLE_DEVICES";
-  const char* const given = getenv(kVariable);
-  const std::string_view list = given != nullptr ? given : "0,";
-  if (const size_t comma = list.find(','); comma != std::string_view::npos)
-    setenv(kVariable, std::string(list.substr(0, comma)).c_str(), 1);
-}
-
-void WarnIfVirtualDevicesUnused() {
-  if (launch::HasVirtualDevices() && !used) {
-    report::Notice(
-        "this process saw one device: virtual devices need the shared CUDA runtime (nvcc "
-        "-cudart=shared)");
-  }
 }
 
 }  // namespace cushadow::interpose

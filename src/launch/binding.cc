@@ -36,7 +36,8 @@ class GuardCheck {
 uint32_t GoAhead(const std::string& kernel, report::StackId launched_at,
                  report::StackId forward_at) {
   using enum report::Kind;
-  if (ProcessOptions().report_only || report::IsSkipped(report::CurrentScope()))
+  const Options& options = ProcessOptions();
+  if (options.report_only || options.debug_shrink != 0 || report::IsSkipped(report::CurrentScope()))
     return abi::kAnyAccess;
   const report::Kinds kinds = report::TheSuppressor().Suppressed(kernel, launched_at, forward_at);
   if (kinds == 0) return 0;
@@ -109,22 +110,22 @@ absl::Status Binding::Begin(Kernel& kernel, const std::shared_ptr<Context>& cont
 }
 
 absl::Status Binding::Bind(Kernel& kernel, const std::shared_ptr<Context>& context,
-                           const LaunchRequest& request, Find find) {
+                           const LaunchRequest& request, report::StackId launched_at, Find find) {
   if (!twin_) CUSHADOW_RETURN_IF_ERROR(Begin(kernel, context, request));
   if (twin_->function() == nullptr) return absl::OkStatus();
   CUSHADOW_RETURN_IF_ERROR(context->Prepare());
+  launched_at_ = launched_at;
+  header_.go_ahead = GoAhead(twin_->name(), launched_at, request.forward_at);
   CUSHADOW_ASSIGN_OR_RETURN(const sass::Variant fastest, Fill(request, find));
   if (fastest == twin_->layout().variant) return absl::OkStatus();
   CUSHADOW_RETURN_IF_ERROR(Use(kernel.TwinIn(context, fastest).value_or(twin_), request));
   return Fill(request, find).status();
 }
 
-LaunchFacts Binding::Facts(const LaunchRequest& request, report::StackId launched_at,
-                           report::StackId switched_at) {
-  header_.go_ahead = GoAhead(twin_->name(), launched_at, request.forward_at);
+LaunchFacts Binding::Facts(const LaunchRequest& request, report::StackId switched_at) const {
   return {.twin = twin_,
           .epoch = epoch_,
-          .launched_at = launched_at,
+          .launched_at = launched_at_,
           .forward_at = request.forward_at,
           .switched_at = switched_at,
           .device = request.device,
@@ -140,11 +141,9 @@ void** Binding::Arguments(Context& context, uint64_t launch, StampSlot stamp, ui
   header_.stamp = context.AddressOf(stamp);
   header_.launch = launch;
   header_.replay = replay;
-  if (ProcessOptions().debug_shrink != 0) {
-    header_.go_ahead = abi::kAnyAccess;
-    if (!twin_->layout().classes.empty() || twin_->layout().has_tiles)
-      TheMonitor().coverage().NoteShrunk(twin_->name(), false);
-  }
+  const sass::TwinLayout& layout = twin_->layout();
+  if (ProcessOptions().debug_shrink != 0 && (!layout.classes.empty() || layout.has_tiles))
+    TheMonitor().coverage().NoteShrunk(twin_->name(), false);
   parameters_->SetHeader(header_);
   return parameters_->pointers();
 }

@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "launch/context.h"
 #include "launch/history.h"
-#include "launch/kernels.h"
+#include "launch/kernel.h"
 #include "launch/launcher.h"
 #include "launch/parameters.h"
 #include "launch/reuse.h"
@@ -27,15 +27,14 @@ class Binding {
 
   // Picks the twin that is fastest for these bounds, building it if need be.
   absl::Status Bind(Kernel& kernel, const std::shared_ptr<Context>& context,
-                    const LaunchRequest& request, Find find);
+                    const LaunchRequest& request, report::StackId launched_at, Find find);
 
   const std::shared_ptr<Twin>& twin() const { return twin_; }
 
   const Operands& operands() const { return operands_; }
 
-  // Unless the twin has no function, these complete the arguments, in this order.
-  LaunchFacts Facts(const LaunchRequest& request, report::StackId launched_at,
-                    report::StackId switched_at);
+  // Unless the twin has no function: what the History keeps, and what the driver is given.
+  LaunchFacts Facts(const LaunchRequest& request, report::StackId switched_at) const;
   std::span<const std::byte> RecordedBytes() {
     const sass::TwinLayout& layout = twin_->layout();
     return parameters_->bytes().first(layout.mirror_offset.value_or(layout.slots_offset));
@@ -49,6 +48,7 @@ class Binding {
   std::shared_ptr<Twin> twin_;
   std::optional<Parameters> parameters_;
   shadow::Epoch epoch_ = 0;
+  report::StackId launched_at_ = report::StackId::kNone;
   Operands operands_;
   bool lacks_guard_ = false;
   abi::LaunchHeader header_{};

@@ -85,11 +85,10 @@ report::Access AccessOf(const abi::Post& post, int device) {
 
 Suspects SuspectsOfTile(const abi::Post& post, const LaunchRecord& launch) {
   Suspects suspects{.values = {post.base}, .offsets = {std::nullopt}, .certain = true};
-  const sass::TwinLayout& layout = launch.twin->layout();
-  constexpr uint32_t kSize = sizeof(sass::TensorMap);
-  for (uint32_t at = layout.FirstMapPlace(); at + kSize <= layout.original_bytes; at += kSize) {
-    if (WordAt(launch.parameters, at) == post.base) suspects.offsets = {at};
-  }
+  EachTensorMap(launch.twin->layout(), launch.parameters,
+                [&](uint32_t at, const sass::TensorMap& map) {
+                  if (map.base == post.base) suspects.offsets = {at};
+                });
   return suspects;
 }
 
@@ -97,7 +96,7 @@ Suspects SuspectsOfTile(const abi::Post& post, const LaunchRecord& launch) {
 
 report::Finding Blame(const abi::Post& post, int device,
                       const std::optional<LaunchRecord>& launch) {
-  report::Finding finding{.kernel = "(launched too long ago to be known)",
+  report::Finding finding{.kernel = std::string(kForgottenKernel),
                           .access = AccessOf(post, launch ? launch->device : device)};
   Suspects suspects;
   if (launch) {

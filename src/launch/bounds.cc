@@ -112,17 +112,14 @@ class Filler {
     return found;
   }
 
-  // Any aligned place may hold one. What only looks like a tensor map is never used as one.
+  // What only looks like a tensor map is never used as one.
   void MarkFittingMaps(uint32_t table) {
-    sass::TensorMap map{};
-    for (size_t at = layout_.FirstMapPlace(); at + sizeof map <= layout_.original_bytes;
-         at += sizeof map) {
-      std::memcpy(&map, &parameters_[at], sizeof map);
+    EachTensorMap(layout_, parameters_, [&](uint32_t at, const sass::TensorMap& map) {
       const std::optional<Range> range = Find(map.base);
       const bool fits = FitsIn(map, range);
       parameters_[table + at / sizeof map] = std::byte{fits};
       if (fits) AddOperand(map.base, *range, operands_);
-    }
+    });
   }
 
   void FillMirror(uint32_t table) {

@@ -1,32 +1,16 @@
 #include "launch/copies.h"
 
-#include <algorithm>
-#include <array>
-
 #include "launch/copy_verdict.h"
 #include "launch/devices.h"
 #include "launch/guarded.h"
 #include "launch/launcher.h"
 #include "launch/monitor.h"
+#include "launch/pins.h"
+#include "launch/reuse.h"
 #include "launch/streams.h"
 
 namespace cushadow::launch {
 namespace {
-
-// What a captured transfer is known by, and pinned from.
-struct Addresses {
-  explicit Addresses(const Transfer& transfer)
-      : words{transfer.target.address, transfer.source.address} {}
-
-  std::span<const std::byte> bytes() const { return std::as_bytes(std::span(words)); }
-
-  std::array<uint64_t, 2> words;
-};
-
-Pinned PinTransfer(const Transfer& transfer, int device) {
-  return {PinPointers(Addresses(transfer).bytes(), {}), report::CaptureStack(),
-          report::StackId::kNone, device, LastSwitch()};
-}
 
 class EagerCopy {
  public:
@@ -40,8 +24,7 @@ class EagerCopy {
     device_ = DeviceOf(context.get());
     captured_ = IsCapturing(request_.stream);
     if (captured_) {
-      for (const Transfer& each : request_.transfers)
-        AllCaptures().Add(nullptr, Addresses(each).bytes(), PinTransfer(each, device_));
+      for (const Transfer& each : request_.transfers) NoteCapturedTransfer(each, device_);
       return;
     }
     for (const Transfer& each : request_.transfers) Judge(each);
@@ -130,33 +113,6 @@ CUresult Copy(const CopyRequest& request, absl::FunctionRef<CUresult()> submit) 
   const CUresult result = submit();
   Guarded([&] { copy.Conclude(result); });
   return result;
-}
-
-GraphCopy::GraphCopy(const Transfer& transfer, int device) : transfer_(transfer) {
-  std::optional<Pinned> captured = AllCaptures().Find(nullptr, Addresses(transfer).bytes());
-  pinned_ = captured ? *std::move(captured) : PinTransfer(transfer, device);
-}
-
-bool GraphCopy::Check() {
-  if (ProcessOptions().debug_shrink != 0) return true;
-  bool good = true;
-  operands_.clear();
-  for (const bool target : {true, false}) {
-    const uint64_t address = (target ? transfer_.target : transfer_.source).address;
-    const auto pin = std::ranges::find(pinned_.pins, address, &Pin::pointer);
-    SideVerdict verdict =
-        JudgeSide(transfer_, target, pinned_.device, pin == pinned_.pins.end() ? nullptr : &*pin);
-    if (verdict.begin) operands_.push_back({address, *verdict.begin});
-    if (!verdict.finding || verdict.only_if_refused) continue;
-    report::Finding& finding = *verdict.finding;
-    finding.call = call();
-    finding.launched_at = report::CaptureStack();
-    finding.captured_at = pinned_.recorded_at;
-    if (finding.mismatch) finding.mismatch->switched_at = pinned_.switched_at;
-    TheMonitor().Report(finding);
-    good = false;
-  }
-  return good;
 }
 
 }  // namespace cushadow::launch

@@ -13,6 +13,7 @@
 
 namespace cushadow::launch {
 
+inline constexpr std::string_view kUnknownKernels = "(a graph's kernels)";
 inline constexpr std::string_view kMapIsFull = "there were too many live allocations";
 
 // Counts the launches that were checked, and the others with their reasons. Thread-safe.

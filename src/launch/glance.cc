@@ -79,17 +79,14 @@ class Glancer {
   }
 
   void LookAtTensorMaps() {
-    sass::TensorMap map{};
-    for (size_t at = layout_.FirstMapPlace(); at + sizeof map <= layout_.original_bytes;
-         at += sizeof map) {
-      std::memcpy(&map, &parameters_[at], sizeof map);
+    EachTensorMap(layout_, parameters_, [&](uint32_t /*at*/, const sass::TensorMap& map) {
       const std::optional<Range> range = Find(map.base);
       const bool fits = FitsIn(map, range);
       Mix(glance_.shape, fits ? 1 : 0);
-      if (!range) continue;
+      if (!range) return;
       Note(map.base, range);
       if (fits) AddOperand(map.base, *range, glance_.operands);
-    }
+    });
   }
 
   const Twin& twin_;

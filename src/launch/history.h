@@ -48,6 +48,8 @@ struct LaunchRecord : LaunchFacts {
   std::vector<std::byte> parameters;  // The original's and, if it was checked, each class's ranges.
 };
 
+inline constexpr std::string_view kForgottenKernel = "(launched too long ago to be known)";
+
 // The latest launches, kept until a post or a fault may ask about them. Thread-safe.
 class History {
  public:

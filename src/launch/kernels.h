@@ -1,96 +1,14 @@
 #pragma once
 
-#include <cuda.h>
-
-#include <atomic>
-#include <bit>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
-#include "absl/status/statusor.h"
-#include "base/options.h"
 #include "base/spin_lock.h"
-#include "launch/context.h"
-#include "launch/module.h"
-#include "launch/twin.h"
+#include "launch/kernel.h"
 
 namespace cushadow::launch {
-
-// One of the program's kernels, under however many handles, and its twins. Thread-safe.
-class Kernel {
- public:
-  // `module` is null if we never saw it loaded.
-  Kernel(std::shared_ptr<Module> module, std::string name)
-      : module_(std::move(module)),
-        name_(std::move(name)),
-        selected_(ProcessOptions().Selects(name_)) {}
-
-  const std::string& name() const { return name_; }
-  // Whether it passes the filters on names.
-  bool selected() const { return selected_; }
-  // Of its launches that the options leave out.
-  std::atomic<int64_t>& left_out();
-  bool variables_exposed() const { return module_ && module_->variables_exposed(); }
-
-  // The twin of that variant or, without one, the last with checks that was asked for. Built when
-  // first needed.
-  absl::StatusOr<std::shared_ptr<Twin>> TwinIn(const std::shared_ptr<Context>& context,
-                                               std::optional<sass::Variant> variant);
-
-  // After a stray call of `twin`: one that has that function too, if it can be built, or else
-  // `twin`.
-  std::shared_ptr<Twin> Extend(const std::shared_ptr<Context>& context,
-                               const std::shared_ptr<Twin>& twin);
-
-  // For a kernel without a twin. Empty if they are unknown.
-  const std::vector<sass::Parameter>& ParametersIn(const Context& context);
-
-  // Searching the freed allocations is slow, so a kernel gets ever fewer searches.
-  bool TakeSuspicion() { return ++suspicions_ < 32 || std::has_single_bit(suspicions_.load()); }
-
-  void CopyAttributes(Twin& twin, CUfunction handle);
-
-  // Brings a twin up to date with its original, for a launch of `handle` on `stream`.
-  absl::Status Refresh(Twin& twin, CUfunction handle, CUstream stream);
-
-  // The cache preference is passed along because, unlike attributes, it cannot be read back.
-  void NoteAttributesChanged(std::optional<CUfunc_cache> cache);
-  void UnloadTwins();
-
- private:
-  struct Built {
-    std::shared_ptr<Context> context;
-    sass::Variant variant;
-    absl::StatusOr<std::shared_ptr<Twin>> twin;
-  };
-
-  std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Known(const Context& context,
-                                                             std::optional<sass::Variant> variant);
-
-  const std::shared_ptr<Module> module_;
-  const std::string name_;
-  const bool selected_;
-  std::atomic<std::atomic<int64_t>*> left_out_{nullptr};
-
-  // Under the BuildLock: the functions that its twins have because it called them, and all that it
-  // called.
-  std::vector<uint64_t> called_;
-  absl::flat_hash_set<uint64_t> tried_calls_;
-
-  SpinLock mutex_;
-  std::vector<Built> twins_;  // The last with checks that was asked for comes first.
-  std::vector<Built> replaced_;
-  std::once_flag parameters_read_;
-  std::vector<sass::Parameter> parameters_;
-  std::atomic<uint64_t> suspicions_{0};
-  std::atomic<uint64_t> attributes_version_{1};
-  std::optional<CUfunc_cache> cache_;
-};
 
 // Which image and name each of the driver's handles stands for. A module's handle may be a
 // CUmodule or a CUlibrary, and a kernel's a CUfunction or a CUkernel. Thread-safe.

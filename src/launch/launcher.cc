@@ -11,6 +11,7 @@
 #include "launch/driver.h"
 #include "launch/fallbacks.h"
 #include "launch/guarded.h"
+#include "launch/kernels.h"
 #include "launch/monitor.h"
 #include "launch/pins.h"
 #include "launch/roots.h"
@@ -33,10 +34,9 @@ absl::Status NoteCaptured(const LaunchRequest& request) {
   if (twin->function() == nullptr) return absl::OkStatus();
   Parameters parameters(twin->layout());
   CUSHADOW_RETURN_IF_ERROR(parameters.Take(request.arguments, request.extra));
-  AllCaptures().Add(
-      kernel.get(), parameters.original(),
-      {PinPointers(parameters.original(), twin->variable_roots()), report::CaptureStack(),
-       request.forward_at, DeviceOf(context.get()), LastSwitch()});
+  AllCaptures().Add(kernel.get(), parameters.original(),
+                    PinNow(parameters.original(), twin->variable_roots(), DeviceOf(context.get()),
+                           request.forward_at));
   return absl::OkStatus();
 }
 
@@ -151,13 +151,13 @@ class EagerLaunch {
                                             ? sample_->launched_at
                                             : report::CaptureStack();
     CUSHADOW_RETURN_IF_ERROR(
-        binding.Bind(*kernel_, context_, request_,
+        binding.Bind(*kernel_, context_, request_, launched_at,
                      [](const auto& map, uint64_t pointer) { return map.Find(pointer); }));
     Twin& twin = *binding.twin();
     if (twin.function() == nullptr) return false;
     CUSHADOW_RETURN_IF_ERROR(kernel_->Refresh(twin, request_.function, request_.stream));
-    const uint64_t id = Record(binding.Facts(request_, launched_at, LastSwitch()),
-                               binding.operands(), binding.RecordedBytes());
+    const uint64_t id =
+        Record(binding.Facts(request_, LastSwitch()), binding.operands(), binding.RecordedBytes());
     void** const arguments = binding.Arguments(*context_, id, Stamps::OfLaunch(id), 0);
     if (sample_) TheSampler().Pay(std::chrono::steady_clock::now() - sample_->began);
     return Run(twin, id, arguments);

@@ -7,8 +7,8 @@
 #include "base/status.h"
 #include "launch/devices.h"
 #include "launch/driver.h"
-#include "sass/bytes.h"
-#include "sass/call_graph.h"
+#include "sass/image/bytes.h"
+#include "sass/image/call_graph.h"
 #include "shadow/allocation_map.h"
 
 namespace cushadow::launch {

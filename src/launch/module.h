@@ -11,8 +11,8 @@
 #include "absl/status/statusor.h"
 #include "launch/context.h"
 #include "launch/jit.h"
-#include "sass/cubin.h"
-#include "sass/image.h"
+#include "sass/image/cubin.h"
+#include "sass/image/image.h"
 #include "sass/rewriter.h"
 
 namespace cushadow::launch {

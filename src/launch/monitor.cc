@@ -105,10 +105,10 @@ void Monitor::Handle(const abi::Post& post, int device) {
     ClearIfLarge(retracted_);
     if (retracted_.insert({post.launch, post.replay}).second) {
       coverage_.CountChecked(-1);
-      coverage_.CountUnchecked(
-          launch ? launch->twin->name() : "(launched too long ago to be known)",
-          abi::IsStrayCall(post) ? "it called a function that its twin did not have"
-                                 : "it outlived its copy of the allocation map");
+      coverage_.CountUnchecked(launch ? launch->twin->name() : kForgottenKernel,
+                               abi::IsStrayCall(post)
+                                   ? "it called a function that its twin did not have"
+                                   : "it outlived its copy of the allocation map");
     }
     return;
   }

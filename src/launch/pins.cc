@@ -5,6 +5,7 @@
 
 #include "base/per_process.h"
 #include "launch/bounds.h"
+#include "launch/devices.h"
 
 namespace cushadow::launch {
 namespace {
@@ -16,18 +17,14 @@ uint64_t Key(const void* kernel, std::span<const std::byte> parameters) {
   return absl::Hash<std::pair<const void*, std::string_view>>()({kernel, bytes});
 }
 
-}  // namespace
+// What a captured transfer is known by, and pinned from.
+struct Addresses {
+  explicit Addresses(const Transfer& transfer)
+      : words{transfer.target.address, transfer.source.address} {}
+  std::span<const std::byte> bytes() const { return std::as_bytes(std::span(words)); }
 
-shadow::Range Pin::Reach(shadow::AllocationMap::View& map) const {
-  const shadow::Range gone{pointer, pointer};
-  // A graph's own pool keeps its freed tensors for the graph.
-  const std::optional<shadow::Record> now = map.Watch(pointer, target.open);
-  if (!now) return gone;
-  // Programs that allocate from the driver replay a graph when new buffers have the old addresses.
-  if (!target.tensor && !target.pool) return map.Find(pointer).value_or(gone);
-  return now->born <= target.born ? shadow::Range{target.begin, target.end(), map.DenialsOf(*now)}
-                                  : gone;
-}
+  std::array<uint64_t, 2> words;
+};
 
 std::vector<Pin> PinPointers(std::span<const std::byte> parameters,
                              std::span<const uint64_t> variables) {
@@ -44,6 +41,25 @@ std::vector<Pin> PinPointers(std::span<const std::byte> parameters,
       pins.push_back({pointer, *target});
   }
   return pins;
+}
+
+}  // namespace
+
+shadow::Range Pin::Reach(shadow::AllocationMap::View& map) const {
+  const shadow::Range gone{pointer, pointer};
+  // A graph's own pool keeps its freed tensors for the graph.
+  const std::optional<shadow::Record> now = map.Watch(pointer, target.open);
+  if (!now) return gone;
+  // Programs that allocate from the driver replay a graph when new buffers have the old addresses.
+  if (!target.tensor && !target.pool) return map.Find(pointer).value_or(gone);
+  return now->born <= target.born ? shadow::Range{target.begin, target.end(), map.DenialsOf(*now)}
+                                  : gone;
+}
+
+Pinned PinNow(std::span<const std::byte> parameters, std::span<const uint64_t> variables,
+              int device, report::StackId forward_at) {
+  return {PinPointers(parameters, variables), report::CaptureStack(), forward_at, device,
+          LastSwitch()};
 }
 
 void Captures::Began() {
@@ -77,5 +93,16 @@ std::optional<Pinned> Captures::Find(const void* kernel, std::span<const std::by
 }
 
 Captures& AllCaptures() { return PerProcess<Captures>(); }
+
+void NoteCapturedTransfer(const Transfer& transfer, int device) {
+  const Addresses addresses(transfer);
+  AllCaptures().Add(nullptr, addresses.bytes(), PinNow(addresses.bytes(), {}, device));
+}
+
+Pinned PinnedOf(const Transfer& transfer, int device) {
+  const Addresses addresses(transfer);
+  std::optional<Pinned> captured = AllCaptures().Find(nullptr, addresses.bytes());
+  return captured ? *std::move(captured) : PinNow(addresses.bytes(), {}, device);
+}
 
 }  // namespace cushadow::launch

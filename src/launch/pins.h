@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "launch/transfer.h"
 #include "report/stack.h"
 #include "shadow/allocation_map.h"
 
@@ -32,8 +33,8 @@ struct Pinned {
 };
 
 // Pins each word of `parameters`, and each of `variables`, that is in a live allocation.
-std::vector<Pin> PinPointers(std::span<const std::byte> parameters,
-                             std::span<const uint64_t> variables);
+Pinned PinNow(std::span<const std::byte> parameters, std::span<const uint64_t> variables,
+              int device, report::StackId forward_at = report::StackId::kNone);
 
 // Remembers captured launches and copies until their graph is instantiated, when their temporaries
 // have been freed already. They are known by content, which survives cloning and nesting.
@@ -57,5 +58,9 @@ class Captures {
 };
 
 Captures& AllCaptures();
+
+void NoteCapturedTransfer(const Transfer& transfer, int device);
+// As it was captured or, failing that, as things stand.
+Pinned PinnedOf(const Transfer& transfer, int device);
 
 }  // namespace cushadow::launch

@@ -1,6 +1,5 @@
 #include "launch/reuse.h"
 
-#include "launch/devices.h"
 #include "launch/monitor.h"
 #include "launch/streams.h"
 
@@ -65,21 +64,6 @@ void CheckReissue(shadow::Range range, std::optional<CUstream> stream) {
 
 void ForgetUses(shadow::Range range) {
   if (shadow::Order().HasFreedUses()) shadow::Order().Reissue(range, nullptr);
-}
-
-bool ReportBadFree(std::string_view call, uint64_t address) {
-  report::Finding finding{
-      .kind = report::Kind::kInvalidFree,
-      .call = std::string(call),
-      .access = {report::Operation::kFree, address, 0, DeviceOf(AllContexts().Current().get())},
-      .launched_at = report::CaptureStack()};
-  {
-    const shadow::AllocationMap::View map(shadow::Allocations());
-    finding.allocation = map.LiveAt(address, map.epoch());
-    if (!finding.allocation) finding.allocation = map.FreedBefore(address, map.epoch());
-    if (!finding.allocation) finding.allocation = map.Block(address);
-  }
-  return TheMonitor().Report(finding);
 }
 
 }  // namespace cushadow::launch

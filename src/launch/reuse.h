@@ -35,8 +35,4 @@ void CheckReissue(shadow::Range range, std::optional<CUstream> stream);
 // For memory that is handed out in an order that we do not know.
 void ForgetUses(shadow::Range range);
 
-// For a free of an address that `call` cannot take.
-// Returns whether the free is to be refused.
-bool ReportBadFree(std::string_view call, uint64_t address);
-
 }  // namespace cushadow::launch

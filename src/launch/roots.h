@@ -29,6 +29,18 @@ inline void AddOperand(uint64_t pointer, shadow::Range range, Operands& operands
     operands.push_back({pointer, range.begin});
 }
 
+// Visits each place in the parameters that could hold a tensor map, with what it holds.
+template <class Visit>
+void EachTensorMap(const sass::TwinLayout& layout, std::span<const std::byte> parameters,
+                   Visit visit) {
+  sass::TensorMap map{};
+  for (uint32_t at = layout.FirstMapPlace(); at + sizeof map <= layout.original_bytes;
+       at += sizeof map) {
+    std::memcpy(&map, &parameters[at], sizeof map);
+    visit(at, map);
+  }
+}
+
 // If so, every tile of it does. `range` is the one that its base was found in.
 inline bool FitsIn(const sass::TensorMap& map, const std::optional<shadow::Range>& range) {
   return range && map.base < range->end && map.Extent() <= range->end - map.base;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launch/kernels.h"
+#include "launch/kernel.h"
 #include "launch/launcher.h"
 
 namespace cushadow::launch {

@@ -7,8 +7,8 @@
 #include "base/status.h"
 #include "launch/driver.h"
 #include "launch/twin_cache.h"
-#include "sass/call_graph.h"
-#include "sass/kernel.h"
+#include "sass/analysis/kernel.h"
+#include "sass/image/call_graph.h"
 
 namespace cushadow::launch {
 namespace {
@@ -90,8 +90,8 @@ absl::Status Twin::Load(const std::string& image) {
   if (result == CUDA_SUCCESS)
     result = CUSHADOW_DRIVER(cuFuncGetAttribute)(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
                                                  function_);
-  constexpr uint32_t kReservedFirst =
-      1024;  // From sm_90 on, the driver's part comes before the kernel's.
+  // From sm_90 on, the driver's part comes before the kernel's.
+  constexpr uint32_t kReservedFirst = 1024;
   shared_ = {context_->architecture() >= 90 ? kReservedFirst : 0,
              static_cast<uint32_t>(static_bytes)};
   absl::Status status = DriverStatus(result, "load its twin");

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "base/digest.h"
+#include "base/loaded_modules.h"
 #include "base/options.h"
 #include "base/status.h"
 #include "report/notice.h"

@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/loaded_modules.h"
 #include "report/folding.h"
 #include "report/message.h"
-#include "report/symbols.h"
 
 namespace cushadow::merge {
 namespace {
@@ -28,7 +28,7 @@ std::vector<std::string> PathOf(const report::Stack& stack) {
   std::vector<std::string> path;
   for (const size_t own : report::OwnFrames(stack)) {
     report::Frame frame = stack[own];
-    frame.file = std::string(report::BaseName(frame.file));
+    frame.file = std::string(BaseName(frame.file));
     path.push_back(
         absl::StrCat(report::Location(frame), " in ", report::Shortened(frame.function)));
   }
@@ -37,11 +37,11 @@ std::vector<std::string> PathOf(const report::Stack& stack) {
 
 // Folders differ between machines and between nights, so only a file's name counts.
 std::string IdentityOf(const report::Record& finding, const report::Frame& place) {
-  return absl::StrJoin({finding["kind"].text(), finding["access"]["type"].text(),
-                        finding[finding["kernel"] ? "kernel" : "call"].text(),
-                        report::BaseName(place.file.empty() ? place.module : place.file),
-                        std::string_view(place.function)},
-                       "\n");
+  return absl::StrJoin(
+      {finding["kind"].text(), finding["access"]["type"].text(),
+       finding[finding["kernel"] ? "kernel" : "call"].text(),
+       BaseName(place.file.empty() ? place.module : place.file), std::string_view(place.function)},
+      "\n");
 }
 
 std::vector<std::pair<uint64_t, uint64_t>> Ranges(const std::set<uint64_t>& numbers) {

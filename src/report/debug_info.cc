@@ -9,10 +9,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/interned.h"
+#include "base/loaded_modules.h"
 #include "base/per_process.h"
 #include "base/subprocess.h"
 #include "report/folding.h"
-#include "report/symbols.h"
 
 namespace cushadow::report {
 namespace {
@@ -28,6 +28,13 @@ struct Known {
   std::mutex mutex;
   std::map<std::string, ModuleInfo> modules;
 };
+
+std::string LoadedBuildId(const std::string& path) {
+  for (LoadedModule& module : ModulesNamed(BaseName(path))) {
+    if (module.path == path) return std::move(module.build_id);
+  }
+  return "";
+}
 
 void Learn(const std::string& module, const std::set<uint64_t>& offsets, ModuleInfo& info) {
   std::vector<std::string> command{OwnCommand(), "symbolize", module, LoadedBuildId(module)};

@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/files.h"
+#include "base/loaded_modules.h"
 #include "report/symbols.h"
 
 namespace cushadow::report {

@@ -18,7 +18,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/foresight.h"
 #include "base/interned.h"
-#include "base/loader_use.h"
+#include "base/loaded_modules.h"
 #include "base/per_process.h"
 #include "base/spin_lock.h"
 

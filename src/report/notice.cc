@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/files.h"
+#include "base/interned.h"
 #include "base/options.h"
 #include "base/per_process.h"
 #include "base/unicode.h"
@@ -51,6 +52,7 @@ void Print(std::string_view text) {
 void Notice(std::string_view text) {
   auto& printed = PerProcess<Printed>();
   const std::lock_guard lock(printed.mutex);
+  ClearIfLarge(printed.texts);
   if (printed.texts.emplace(text).second)
     Print(absl::StrCat(Lead(getpid(), "WARNING"), Printable(text), "\n"));
 }

@@ -10,12 +10,12 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/loaded_modules.h"
 #include "base/status.h"
 #include "base/text_file.h"
 #include "base/unicode.h"
 #include "report/folding.h"
 #include "report/notice.h"
-#include "report/symbols.h"
 
 namespace cushadow::report {
 namespace {

@@ -10,6 +10,7 @@
 #include "absl/hash/hash.h"
 #include "base/foresight.h"
 #include "base/interned.h"
+#include "base/loaded_modules.h"
 #include "base/mix.h"
 #include "base/per_process.h"
 #include "base/spin_lock.h"

@@ -13,12 +13,7 @@ Frame DescribeReturnAddress(void* address);
 // The same without the function's name, which is slow to find.
 Frame LocateReturnAddress(void* address);
 
-// In hexadecimal, as it is in memory: the file may have been rebuilt since. Empty if it has none.
-std::string LoadedBuildId(const std::string& module);
-
 // A name that is not mangled comes back as it is.
 std::string Demangle(const std::string& name);
-
-inline std::string_view BaseName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 }  // namespace cushadow::report

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "sass/encode.h"
-#include "sass/opcodes.h"
+#include "sass/isa/encode.h"
+#include "sass/isa/opcodes.h"
 
 namespace cushadow::sass {
 namespace {

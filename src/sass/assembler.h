@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "sass/effects.h"
-#include "sass/instruction.h"
-#include "sass/kernel.h"
+#include "sass/analysis/kernel.h"
+#include "sass/isa/effects.h"
+#include "sass/isa/instruction.h"
 
 namespace cushadow::sass {
 

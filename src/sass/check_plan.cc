@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "base/status.h"
-#include "sass/bytes.h"
-#include "sass/opcodes.h"
-#include "sass/provenance.h"
+#include "sass/analysis/provenance.h"
+#include "sass/image/bytes.h"
+#include "sass/isa/opcodes.h"
 #include "sass/runs.h"
 
 namespace cushadow::sass {

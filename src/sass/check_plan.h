@@ -7,10 +7,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "sass/flow_graph.h"
-#include "sass/kernel.h"
-#include "sass/register_use.h"
-#include "sass/resources.h"
+#include "sass/analysis/flow_graph.h"
+#include "sass/analysis/kernel.h"
+#include "sass/analysis/register_use.h"
+#include "sass/analysis/resources.h"
 #include "sass/slow_path.h"
 #include "sass/twin_layout.h"
 

@@ -4,7 +4,7 @@
 
 #include "sass/assembler.h"
 #include "sass/check_plan.h"
-#include "sass/encode.h"
+#include "sass/isa/encode.h"
 
 namespace cushadow::sass {
 

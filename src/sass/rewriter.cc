@@ -5,10 +5,10 @@
 
 #include "base/status.h"
 #include "sass/assembler.h"
-#include "sass/bytes.h"
 #include "sass/check_plan.h"
 #include "sass/fast_path.h"
-#include "sass/opcodes.h"
+#include "sass/image/bytes.h"
+#include "sass/isa/opcodes.h"
 #include "sass/slow_path.h"
 #include "sass/stamp.h"
 #include "sass/twin_cubin.h"

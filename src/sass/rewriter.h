@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "sass/cubin.h"
+#include "sass/image/cubin.h"
 #include "sass/twin_layout.h"
 
 namespace cushadow::sass {

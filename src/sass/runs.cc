@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sass/opcodes.h"
+#include "sass/isa/opcodes.h"
 
 namespace cushadow::sass {
 namespace {
@@ -226,8 +226,8 @@ class RunBuilder {
   bool sums_ = false;
   RegisterSet idle_;     // No instruction is still using them.
   RegisterSet general_;  // May be overwritten.
-  std::optional<std::pair<uint32_t, Pred>>
-      global_;  // The last global access's class and condition.
+  // The last global access's class and condition.
+  std::optional<std::pair<uint32_t, Pred>> global_;
 };
 
 }  // namespace

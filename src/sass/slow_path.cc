@@ -1,6 +1,6 @@
 #include "sass/slow_path.h"
 
-#include "sass/encode.h"
+#include "sass/isa/encode.h"
 #include "sass/slow_frame.h"
 #include "sass/slow_routine.h"
 #include "sass/tile_extent.h"

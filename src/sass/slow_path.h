@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "sass/analysis/kernel.h"
+#include "sass/analysis/resources.h"
 #include "sass/assembler.h"
-#include "sass/kernel.h"
-#include "sass/resources.h"
 #include "sass/twin_layout.h"
 
 namespace cushadow::sass {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sass/encode.h"
+#include "sass/isa/encode.h"
 #include "sass/slow_frame.h"
 #include "sass/twin_abi.h"
 

@@ -2,9 +2,9 @@
 // and gives the address of harmless memory in its place. See slow_frame.h.
 #pragma once
 
+#include "sass/analysis/kernel.h"
+#include "sass/analysis/resources.h"
 #include "sass/assembler.h"
-#include "sass/kernel.h"
-#include "sass/resources.h"
 #include "sass/twin_layout.h"
 
 namespace cushadow::sass {

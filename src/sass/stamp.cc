@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "sass/encode.h"
-#include "sass/opcodes.h"
-#include "sass/resources.h"
+#include "sass/analysis/resources.h"
+#include "sass/isa/encode.h"
+#include "sass/isa/opcodes.h"
 
 namespace cushadow::sass {
 

@@ -4,8 +4,8 @@
 
 #include <array>
 
+#include "sass/analysis/flow_graph.h"
 #include "sass/assembler.h"
-#include "sass/flow_graph.h"
 #include "sass/twin_layout.h"
 
 namespace cushadow::sass {

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "sass/assembler.h"
-#include "sass/encode.h"
-#include "sass/memory_access.h"
+#include "sass/isa/encode.h"
+#include "sass/isa/memory_access.h"
 
 namespace cushadow::sass {
 

@@ -1,4 +1,4 @@
-// The memory that a twin and the host share. slow_path.cc reads and writes it on the GPU.
+// The memory that a twin and the host share. slow_routine.cc reads and writes it on the GPU.
 #pragma once
 
 #include <array>

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <type_traits>
 
-#include "sass/bytes.h"
+#include "sass/image/bytes.h"
 
 namespace cushadow::sass {
 namespace {

@@ -84,9 +84,9 @@ std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, const TwinLayo
       if (attribute.words[0] == kernel.symbol) {
         if (attribute.id == kRegcount) value = registers;
         const bool stack = attribute.id == kFrameSize || attribute.id == kMinStackSize;
-        if (stack && value != UINT32_MAX && layout.has_checks())
-          value += frame::kBytes + (layout.remembers_maps ? frame::kFittingMapBytes
-                                                          : 0);  // The maximum means unbounded.
+        const bool unbounded = value == UINT32_MAX;
+        if (stack && !unbounded && layout.has_checks())
+          value += frame::kBytes + (layout.remembers_maps ? frame::kFittingMapBytes : 0);
       }
       attribute.words[0] = Mapped(symbols, attribute.words[0]);
       if (attribute.words[0] == 0) continue;

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "sass/attributes.h"
-#include "sass/kernel.h"
+#include "sass/analysis/kernel.h"
+#include "sass/image/attributes.h"
 #include "sass/twin_layout.h"
 
 namespace cushadow::sass {

@@ -6,8 +6,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "sass/bytes.h"
-#include "sass/call_graph.h"
+#include "sass/image/bytes.h"
+#include "sass/image/call_graph.h"
 #include "sass/twin_attributes.h"
 
 namespace cushadow::sass {

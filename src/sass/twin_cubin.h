@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "sass/kernel.h"
+#include "sass/analysis/kernel.h"
 #include "sass/rewriter.h"
 #include "sass/twin_layout.h"
 

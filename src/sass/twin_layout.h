@@ -7,10 +7,10 @@
 #include <optional>
 #include <vector>
 
-#include "sass/kernel.h"
-#include "sass/line_table.h"
-#include "sass/memory_access.h"
-#include "sass/provenance.h"
+#include "sass/analysis/kernel.h"
+#include "sass/analysis/provenance.h"
+#include "sass/image/line_table.h"
+#include "sass/isa/memory_access.h"
 #include "sass/tensor_map.h"
 #include "sass/twin_abi.h"
 

@@ -13,8 +13,7 @@ namespace cushadow::shadow {
 struct BadAccess {
   uint64_t address = 0;
   bool misaligned = false;
-  std::span<const uint64_t>
-      roots;  // Values that the address may derive from; not all are pointers.
+  std::span<const uint64_t> roots;  // What the address may derive from; not all are pointers.
   std::span<const report::Allocation> departed;  // Freed since a graph recorded pointers into them.
   bool certain = false;  // The address derives from a root that lay in an allocation.
   Epoch epoch = 0;       // Of the launch.

@@ -30,7 +30,8 @@ def is_called_clean(result):
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
-    ("variant", "options"), [("fixed", ""), ("bug", ""), ("fixed", "mode=watch:watch_budget=0")]
+    ("variant", "options"),
+    [("fixed", ""), ("bug", ""), ("fixed", "mode=watch:watch_budget=0"), ("bug", "cache=off")],
 )
 @pytest.mark.parametrize("what", ["driver", "memory", "exhaustion"])
 def test_each_call_fails_in_turn(fake, what, variant, options):

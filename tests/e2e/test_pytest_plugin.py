@@ -1,10 +1,11 @@
 """`pytest --cushadow`, as the wheel installs it."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
-from conftest import CUSHADOW, PROGRAMS, PYTHON, needs
+from conftest import CUSHADOW, PROGRAMS, PYTHON, ROOT, needs
 
 SUITE = PROGRAMS / "suite"
 PYTEST = (PYTHON, "-m", "pytest")
@@ -121,3 +122,14 @@ def test_expected_finding_does_not_fail_the_report(fake):
     assert json.loads((fake.folder / "kept.jsonl").read_text().splitlines()[0])["expected"]
     merged = fake.native(CUSHADOW, "report", "kept.jsonl")
     assert (merged.status, merged.stdout.startswith("EXPECTED: ")) == (0, True)
+
+
+def test_the_plugin_and_the_manual_know_every_kind():
+    def names(path, start):
+        listed = (ROOT / path).read_text().split(start)[1].split("\n\n")[0]
+        return re.findall(r'"([a-z-]+)"', listed.split(";")[0])
+
+    kinds = names("src/report/finding.h", "kKindNames = ")
+    assert names("python/cushadow/pytest_checker.py", "KINDS = ") == kinds
+    headings = re.findall(r"^## `?([a-z-]+)`?$", (ROOT / "docs/kinds.md").read_text(), re.M)
+    assert sorted(headings) == sorted(kinds) and len(kinds) == 13

@@ -1,9 +1,9 @@
 #include <cstring>
 
 #include "machine.h"
-#include "sass/bytes.h"
-#include "sass/memory_access.h"
-#include "sass/opcodes.h"
+#include "sass/image/bytes.h"
+#include "sass/isa/memory_access.h"
+#include "sass/isa/opcodes.h"
 #include "sass/tensor_map.h"
 
 namespace cushadow::fake {

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "sass/bytes.h"
+#include "sass/image/bytes.h"
 #include "sass/tensor_map.h"
 #include "state.h"
 #include "tracing.h"

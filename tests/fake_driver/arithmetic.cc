@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "machine.h"
-#include "sass/opcodes.h"
+#include "sass/isa/opcodes.h"
 
 namespace cushadow::fake {
 namespace {

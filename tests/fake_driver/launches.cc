@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "sass/bytes.h"
+#include "sass/image/bytes.h"
 #include "state.h"
 #include "tracing.h"
 

@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "memory.h"
-#include "sass/effects.h"
-#include "sass/instruction.h"
+#include "sass/isa/effects.h"
+#include "sass/isa/instruction.h"
 
 namespace cushadow::fake {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "sass/bytes.h"
+#include "sass/image/bytes.h"
 
 namespace cushadow::fake {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "base/files.h"
-#include "sass/bytes.h"
-#include "sass/image.h"
+#include "sass/image/bytes.h"
+#include "sass/image/image.h"
 #include "state.h"
 #include "tracing.h"
 

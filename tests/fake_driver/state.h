@@ -14,7 +14,7 @@
 
 #include "machine.h"
 #include "memory.h"
-#include "sass/cubin.h"
+#include "sass/image/cubin.h"
 
 struct CUfunc_st {
   CUmod_st* module;

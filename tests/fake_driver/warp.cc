@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "machine.h"
-#include "sass/bytes.h"
-#include "sass/flow_graph.h"
-#include "sass/opcodes.h"
+#include "sass/analysis/flow_graph.h"
+#include "sass/image/bytes.h"
+#include "sass/isa/opcodes.h"
 
 namespace cushadow::fake {
 namespace {

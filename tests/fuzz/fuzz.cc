@@ -11,8 +11,8 @@
 #include "base/options.h"
 #include "merge/formats.h"
 #include "report/rules.h"
-#include "sass/image.h"
-#include "sass/line_table.h"
+#include "sass/image/image.h"
+#include "sass/image/line_table.h"
 #include "sass/rewriter.h"
 #include "sass/twin_archive.h"
 

@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
 #include "base/status.h"
-#include "sass/image.h"
+#include "sass/image/image.h"
 #include "sass/rewriter.h"
 
 namespace cushadow::sass {

@@ -1,7 +1,7 @@
 // Holds the opcode table against nvdisasm, on the test kernels and on the cubins in the folder
 // $CUSHADOW_CORPUS, if that is set.
 
-#include "sass/effects.h"
+#include "sass/isa/effects.h"
 
 #include <gtest/gtest.h>
 
@@ -13,9 +13,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/files.h"
-#include "sass/encode.h"
-#include "sass/memory_access.h"
-#include "sass/opcodes.h"
+#include "sass/isa/encode.h"
+#include "sass/isa/memory_access.h"
+#include "sass/isa/opcodes.h"
 #include "tools.h"
 
 namespace cushadow::sass {

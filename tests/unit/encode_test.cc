@@ -1,4 +1,4 @@
-#include "sass/encode.h"
+#include "sass/isa/encode.h"
 
 #include <gtest/gtest.h>
 

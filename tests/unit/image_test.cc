@@ -1,4 +1,4 @@
-#include "sass/image.h"
+#include "sass/image/image.h"
 
 #include <gtest/gtest.h>
 

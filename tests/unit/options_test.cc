@@ -4,6 +4,8 @@
 
 #include <csignal>
 
+#include "base/signal_names.h"
+
 namespace cushadow {
 namespace {
 

@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/files.h"
-#include "sass/bytes.h"
+#include "sass/image/bytes.h"
 
 namespace cushadow::test {
 namespace {

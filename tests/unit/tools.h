@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "sass/cubin.h"
-#include "sass/instruction.h"
+#include "sass/image/cubin.h"
+#include "sass/isa/instruction.h"
 
 namespace cushadow::test {
 

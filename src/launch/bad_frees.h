@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace cushadow::launch {
+
+// For a free of an address that `call` cannot take. Returns whether the free is to be refused.
+bool ReportBadFree(std::string_view call, uint64_t address);
+
+}  // namespace cushadow::launch

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "launch/graphs/graph_parts.h"
+#include "launch/graphs/replay_order.h"
+#include "launch/graphs/replay_plan.h"
+
+namespace cushadow::launch {
+
+// What we know of an executable graph. It is used under its `mutex`.
+class Executable {
+ public:
+  using Call = absl::FunctionRef<CUresult()>;
+
+  explicit Executable(CUgraph graph);
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  ~Executable();
+
+  // Replaces all parts with those of `source` or, given `owner`, only that node's.
+  CUresult CopyFrom(CUgraph source, CUgraphNode owner, Call call);
+
+  CUresult SetKernel(CUgraphExec handle, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch,
+                     Call call);
+  void SetTransfer(CUgraphNode node, const Transfer& transfer);
+  void SetEvent(CUgraphNode node, CUevent event, bool recorded);
+  void SetEnabled(CUgraphNode node, bool enabled);
+  void ForgetNode(CUgraphNode node);
+  // After the first CopyFrom. It lasts until the program changes anything.
+  void MakeQuietEdition(CUgraphExec handle);
+
+  // Returns the executable to launch. The replay is counted first: the monitor may end the process
+  // before the driver has returned.
+  CUgraphExec BeforeReplay(CUgraphExec handle, CUstream stream);
+  // Puts the program's own kernels back, as far as their nodes can still be named.
+  void Withdraw(CUgraphExec handle, const absl::Status& reason);
+  // If the driver then refused a replay.
+  void CancelReplay();
+
+  const CUgraph graph;  // That it was instantiated from.
+  std::mutex mutex;
+
+ private:
+  bool MemoryChanged();
+  void PlanOrder(CUstream stream);
+  void NoteChange();
+  void ForgetPlans();
+  ReplayPlan& Plan();  // Of the current edition.
+  void ChooseEdition(CUstream stream);
+  void Prepare(CUgraphExec handle, CUstream stream);
+  void RenewBounds(CUgraphExec handle);
+
+  // Tells the twins, in stream order, which replay this is and how the map stands.
+  absl::Status Announce(CUstream stream, shadow::StreamOrder::Mark mark);
+
+  const std::shared_ptr<Context> context_;
+  const uint64_t replay_;
+  GraphParts parts_;
+  bool addressable_ = true;  // Whether our kernels' nodes are those of `graph`.
+  std::optional<uint64_t> watched_frees_;
+  GraphShape shape_;
+  std::optional<ReplayOrder> order_;
+  std::array<std::optional<ReplayPlan>, 2> plans_;  // By edition.
+  CUgraphExec quiet_ = nullptr;
+  Edition edition_ = Edition::kOwn;  // Of the latest replay.
+  bool unseen_ = true;               // Whether its bounds have changed since they were last used.
+  bool ran_quietly_ = false;
+  std::optional<shadow::Home> last_stream_;
+  std::optional<uint64_t> last_replay_;
+};
+
+}  // namespace cushadow::launch

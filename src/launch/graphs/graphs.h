@@ -1,0 +1,52 @@
+// Checks the kernels and copies of CUDA graphs. The program's graphs keep its own kernels and
+// arguments: twins stand in only while the driver copies a graph into an executable one.
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <mutex>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
+#include "launch/graphs/executable.h"
+
+namespace cushadow::launch {
+
+// Each function makes the driver call that it is given, for the program. Thread-safe.
+class Graphs {
+ public:
+  using Call = Executable::Call;
+
+  CUresult Instantiate(CUgraphExec* executable, CUgraph graph, Call call);
+  CUresult Update(CUgraphExec executable, CUgraph graph, Call call);
+  CUresult SetChild(CUgraphExec executable, CUgraphNode node, CUgraph child, Call call);
+  CUresult SetKernel(CUgraphExec executable, CUgraphNode node,
+                     const CUDA_KERNEL_NODE_PARAMS& launch, Call call);
+  CUresult Launch(CUgraphExec executable, CUstream stream,
+                  absl::FunctionRef<CUresult(CUgraphExec)> call);
+
+  void SetEnabled(CUgraphExec executable, CUgraphNode node, bool enabled);
+  void SetTransfer(CUgraphExec executable, CUgraphNode node, const Transfer& transfer);
+  void SetEvent(CUgraphExec executable, CUgraphNode node, CUevent event, bool recorded);
+  void ForgetExecutable(CUgraphExec executable);
+  void ForgetNode(CUgraphNode node);
+
+  // An executable's nodes are named by its graph's, so that must outlive it. Returns whether we
+  // take it upon ourselves to destroy the graph.
+  bool AdoptGraph(CUgraph graph);
+
+ private:
+  std::shared_ptr<Executable> Find(CUgraphExec executable);
+  void Change(CUgraphExec executable, absl::FunctionRef<void(Executable&)> change);
+
+  std::mutex mutex_;
+  absl::flat_hash_map<CUgraphExec, std::shared_ptr<Executable>> executables_;
+  absl::flat_hash_map<CUgraph, int> uses_;
+  absl::flat_hash_set<CUgraph> adopted_;
+};
+
+Graphs& AllGraphs();
+
+}  // namespace cushadow::launch

@@ -1,0 +1,144 @@
+#include "sass/image/line_table.h"
+
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "sass/image/bytes.h"
+
+namespace cushadow::sass {
+namespace {
+
+// Gives zeros once it has run out.
+class Reader {
+ public:
+  explicit Reader(std::string_view bytes) : bytes_(bytes) {}
+
+  bool empty() const { return bytes_.empty(); }
+
+  std::string_view Take(size_t count) {
+    const std::string_view taken = bytes_.substr(0, count);
+    bytes_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  template <class T>
+  T Fixed() {
+    return Read<T>(Take(sizeof(T)));
+  }
+
+  uint64_t Number(bool is_signed = false) {
+    uint64_t value = 0;
+    for (int shift = 0; shift < 63;) {
+      const auto byte = Fixed<uint8_t>();
+      value |= uint64_t{byte & 0x7fU} << shift;
+      shift += 7;
+      if (byte < 0x80) return is_signed && (byte & 0x40) != 0 ? value | UINT64_MAX << shift : value;
+    }
+    return value;
+  }
+
+  std::string_view String() {
+    const std::string_view text = Take(bytes_.find('\0'));
+    Take(1);
+    return text;
+  }
+
+ private:
+  std::string_view bytes_;
+};
+
+// The header of a line program, in DWARF's versions 2 to 4.
+struct Unit {
+  explicit Unit(Reader reader) {
+    const auto version = reader.Fixed<uint16_t>();
+    reader.Take(sizeof(uint32_t));
+    address_step = reader.Fixed<uint8_t>();
+    reader.Take(version >= 4 ? 2 : 1);
+    line_base = reader.Fixed<int8_t>();  // NOLINT(bugprone-signed-char-misuse): a number.
+    line_range = version <= 4 ? reader.Fixed<uint8_t>() : 0;
+    opcode_base = reader.Fixed<uint8_t>();
+    operand_counts = reader.Take(opcode_base - 1);
+    std::vector<std::string_view> folders{""};
+    for (std::string_view folder; !(folder = reader.String()).empty();) folders.push_back(folder);
+    for (std::string_view name; !(name = reader.String()).empty();) {
+      const uint64_t folder = reader.Number();
+      const bool whole = name.starts_with('/') || folder == 0 || folder >= folders.size();
+      files.push_back(whole ? std::string(name) : absl::StrCat(folders[folder], "/", name));
+      reader.Number();  // Its time and size.
+      reader.Number();
+    }
+  }
+
+  uint64_t address_step, line_base, line_range, opcode_base;
+  std::string_view operand_counts;
+  std::vector<std::string> files{""};
+};
+
+void RunSequence(const Unit& unit, Reader reader, uint64_t address,
+                 std::map<uint64_t, SourceLine>& lines) {
+  enum Opcode {
+    kExtended,
+    kCopy,
+    kAdvanceAddress,
+    kAdvanceLine,
+    kSetFile,
+    kConstantAdd = 8,
+    kFixedAdd
+  };
+  constexpr char kEndSequence = 1;
+  uint64_t file = 1;
+  uint64_t line = 1;
+  const auto emit = [&] {
+    if (file < unit.files.size()) lines[address] = {unit.files[file], static_cast<int>(line)};
+  };
+  while (!reader.empty()) {
+    const auto opcode = reader.Fixed<uint8_t>();
+    if (opcode >= unit.opcode_base) {
+      address += (opcode - unit.opcode_base) / unit.line_range * unit.address_step;
+      line += unit.line_base + (opcode - unit.opcode_base) % unit.line_range;
+      emit();
+      continue;
+    }
+    switch (opcode) {
+      case kExtended:
+        if (reader.Take(reader.Number()).starts_with(kEndSequence)) return;
+        break;
+      case kCopy: emit(); break;
+      case kAdvanceAddress: address += reader.Number() * unit.address_step; break;
+      case kAdvanceLine: line += reader.Number(true); break;
+      case kSetFile: file = reader.Number(); break;
+      case kConstantAdd:
+        address += (255 - unit.opcode_base) / unit.line_range * unit.address_step;
+        break;
+      case kFixedAdd: address += reader.Fixed<uint16_t>(); break;
+      default:
+        for (int left = Read<uint8_t>(unit.operand_counts, opcode - 1); left > 0; --left)
+          reader.Number();
+    }
+  }
+}
+
+}  // namespace
+
+std::map<uint64_t, SourceLine> ReadLineTable(const Cubin& cubin, uint32_t text_section) {
+  std::map<uint64_t, SourceLine> lines;
+  const std::optional<uint32_t> index = cubin.FindSection(".debug_line");
+  if (!index) return lines;
+  const std::string_view table = cubin.sections()[*index].data;
+  // Each function's sequence begins by setting an address, which the loader relocates.
+  for (const Cubin::Relocation& start : cubin.RelocationsOf(*index)) {
+    const Elf64_Sym& symbol = cubin.symbols()[start.symbol].entry;
+    if (symbol.st_shndx != text_section || !Fits(table, start.offset, sizeof(uint64_t))) continue;
+    uint64_t begin = 0;
+    for (uint64_t end = 0; end <= start.offset;
+         end += Read<uint32_t>(table, end) + sizeof(uint32_t))
+      begin = end;
+    const Unit unit(Reader(table.substr(begin + sizeof(uint32_t))));
+    if (unit.line_range == 0) continue;
+    RunSequence(unit, Reader(table.substr(start.offset + sizeof(uint64_t))),
+                symbol.st_value + start.addend, lines);
+  }
+  return lines;
+}
+
+}  // namespace cushadow::sass
