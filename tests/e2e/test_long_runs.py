@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from conftest import BUILD, PYTHON
+from conftest import BUILD, PYTHON, Runner
 
 SOAK = (BUILD / "tests/soak", BUILD / "tests/kernels_sm90.cubin")
 pytestmark = pytest.mark.unsanitized
@@ -19,6 +19,12 @@ for step in range(200_000):
 bugs.call("cuMemFree_v2", block)
 bugs.read(block, 1)
 """
+
+
+@pytest.fixture(params=["fake", pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.alone])])
+def run(request, tmp_path):
+    """Other tests would show in the GPU's memory and in the times."""
+    return Runner(tmp_path, request.param == "real")
 
 
 @pytest.mark.parametrize("mode", ["full", "watch"])

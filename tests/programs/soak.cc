@@ -66,9 +66,11 @@ void RunLong(const std::string& image, uint64_t steps) {
     }
     Descend(step, 24, [&] {
       const int count = static_cast<int>(1 + step % 1021);
-      const CUdeviceptr block = Allocate(sizeof(int) * count);
+      const bool pooled = step % 500 != 0;  // Any other free waits for the GPU.
+      CUdeviceptr block = pooled ? 0 : Allocate(sizeof(int) * count);
+      if (pooled) CALL(cuMemAllocAsync, &block, sizeof(int) * count, nullptr);
       Launch(kernel, 1 + step / 1021 % 4093, 32, nullptr, block, count, 0);
-      CALL(cuMemFree, block);
+      pooled ? CALL(cuMemFreeAsync, block, nullptr) : CALL(cuMemFree, block);
     });
     if ((step + 1) % (steps / 10) == 0) PrintMemory(step + 1);
   }
