@@ -85,4 +85,5 @@ def test_cut_of_16_bytes_is_noticed(gpu, workload):
     with ThreadPoolExecutor(SHARDS) as pool:
         results = list(pool.map(shrink_apart, WORKLOADS[workload]))
     noticed, others = (set().union(*lists) for lists in zip(*results))
+    print(f"{len(noticed)} of {len(noticed | others)} kernels notice")
     assert len(noticed) >= 0.95 * len(noticed | others) > 0, others - noticed
