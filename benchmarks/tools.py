@@ -35,7 +35,9 @@ class Tool:
         if name == "blocking":
             variables["CUDA_LAUNCH_BLOCKING"] = "1"
         elif name == "compute-sanitizer":
-            prefix = [name, "--report-api-errors=no", f"--log-file={folder}/sanitizer.log"]
+            # By default it gives up 10 s after its start, and whatever then uses CUDA hangs.
+            patient, log = "--launch-timeout=0", f"--log-file={folder}/sanitizer.log"
+            prefix = [name, "--report-api-errors=no", patient, log]
         elif name != "native":
             mode = "watch" if name == "watch" else "full"
             options = f"--mode={mode}", f"--json={self.log}", f"--cache={self.cache}"

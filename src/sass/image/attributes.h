@@ -17,7 +17,6 @@ enum class AttributeId : uint8_t {
   kMinStackSize = 0x12,
   kKparamInfo = 0x17,
   kCbankParamSize = 0x19,
-  kMaxregCount = 0x1b,
   kExitOffsets = 0x1c,
   kS2rCtaidOffsets = 0x1d,
   kCrsStackSize = 0x1e,

@@ -163,7 +163,6 @@ enum class Op : uint16_t {
   kImma = 0x037,
   kLdsm = 0x03b,
   kHmma = 0x03c,
-  kDmma = 0x03f,
   kStsm = 0x044,
   kVimnmx = 0x048,
   kQmma = 0x07a,
