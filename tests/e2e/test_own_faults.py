@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from conftest import BUGS, BUILD, CUSHADOW, LIBRARY, PYTHON
+from conftest import BUGS, BUILD, CUSHADOW, LIBRARY, PYTHON, SANITIZER
 
 WORKOUT = (BUILD / "tests/workout", BUILD / "tests/kernels_sm90.cubin")
 # One in this many allocations is failed. With 1, all are.
@@ -105,7 +105,8 @@ def test_stderr_is_not_needed(run, stderr, variant, status):
 
 def test_printed_finding_is_in_the_log_already(run):
     program = "import bugs, time; bugs.commit('overrun'); bugs.commit('none'); time.sleep(60)"
-    variables = {"LD_PRELOAD": str(LIBRARY), "CUSHADOW_OPTIONS": f"keep_going=1:json={run.log}"}
+    preload = f"{LIBRARY}:{SANITIZER or ''}"
+    variables = {"LD_PRELOAD": preload, "CUSHADOW_OPTIONS": f"keep_going=1:json={run.log}"}
     with subprocess.Popen(
         [PYTHON, "-c", program], stderr=subprocess.PIPE, env={**run.environment, **variables}
     ) as process:
