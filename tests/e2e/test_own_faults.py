@@ -41,6 +41,7 @@ def test_each_call_fails_in_turn(fake, what, variant, options):
     whole = injected(fake, what, 0, variant, options)
     assert (whole.stdout, len(whole.findings)) == (expected, variant == "bug"), whole
     calls = int(re.search(r"calls: (\d+)", whole.stderr)[1])
+    print(f"{calls} calls")
     harms = []
     for at in range(1, calls + 1, 1 if what == "driver" else STRIDE):
         result = injected(fake, what, at, variant, options)
