@@ -36,8 +36,6 @@ def is_called_clean(result):
 @pytest.mark.parametrize("what", ["driver", "memory", "exhaustion"])
 def test_each_call_fails_in_turn(fake, what, variant, options):
     fake.timeout = 30
-    # Without a cache, each run has a self-test too.
-    stride = 5 * STRIDE - 4 if options == "cache=off" else 1 if what == "driver" else STRIDE
     expected = fake.native(*WORKOUT, "fixed").stdout
     injected(fake, what, 0, variant, options)  # Fills the cache.
     whole = injected(fake, what, 0, variant, options)
@@ -45,7 +43,7 @@ def test_each_call_fails_in_turn(fake, what, variant, options):
     calls = int(re.search(r"calls: (\d+)", whole.stderr)[1])
     print(f"{calls} calls")
     harms = []
-    for at in range(1, calls + 1, stride):
+    for at in range(1, calls + 1, 1 if what == "driver" else STRIDE):
         result = injected(fake, what, at, variant, options)
         true = [f for f in result.findings if f.get("access", {}).get("thread") == [8, 0, 0]]
         warned = "WARNING: cushadow" in result.stderr
