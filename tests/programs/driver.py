@@ -15,11 +15,17 @@ def cuda():
     return ctypes.CDLL("libcuda.so.1")
 
 
+class DriverError(RuntimeError):
+    def __init__(self, name, status):
+        super().__init__(f"{name} returned {status}")
+        self.status = status
+
+
 def call(name, *arguments):
     """Calls the driver. Integers are passed as 64 bits."""
     wide = [ctypes.c_uint64(a) if isinstance(a, int) else a for a in arguments]
     if status := getattr(cuda(), name)(*wide):
-        raise RuntimeError(f"{name} returned {status}")
+        raise DriverError(name, status)
 
 
 def make(name, *arguments):

@@ -10,18 +10,25 @@ import threading
 import time
 
 import bugs
-from driver import BUILD, Gpu, call, cuda, image, make, read, zeros
+from driver import BUILD, DriverError, Gpu, call, cuda, image, make, read, zeros
+
+DEINITIALIZED = 4  # What a real driver answers once its own exit handler has run.
 
 
 def keep_launching(threads=4):
     def loop():
         call("cuCtxSetCurrent", context)
-        while not stop.is_set():
-            block = zeros(8)
-            bugs.fill(block, 8)
-            assert read(block, 8) == list(range(8))
-            call("cuMemFree_v2", block)
-            going.set()
+        try:
+            while not stop.is_set():
+                block = zeros(8)
+                bugs.fill(block, 8)
+                assert read(block, 8) == list(range(8))
+                call("cuMemFree_v2", block)
+                going.set()
+        except DriverError as error:
+            if error.status != DEINITIALIZED:
+                raise
+            os.write(1, f"{error}\n".encode())
 
     bugs.gpu()
     context, going, stop = make("cuCtxGetCurrent"), threading.Event(), threading.Event()
