@@ -18,17 +18,12 @@ DEINITIALIZED = 4  # What a real driver answers once its own exit handler has ru
 def keep_launching(threads=4):
     def loop():
         call("cuCtxSetCurrent", context)
-        try:
-            while not stop.is_set():
-                block = zeros(8)
-                bugs.fill(block, 8)
-                assert read(block, 8) == list(range(8))
-                call("cuMemFree_v2", block)
-                going.set()
-        except DriverError as error:
-            if error.status != DEINITIALIZED:
-                raise
-            os.write(1, f"{error}\n".encode())
+        while not stop.is_set():
+            block = zeros(8)
+            bugs.fill(block, 8)
+            assert read(block, 8) == list(range(8))
+            call("cuMemFree_v2", block)
+            going.set()
 
     bugs.gpu()
     context, going, stop = make("cuCtxGetCurrent"), threading.Event(), threading.Event()
@@ -51,6 +46,11 @@ def forks():
 
 
 def exit_from_a_thread():
+    def unless_shut_down(failure, report=threading.excepthook):
+        if not (failure.exc_type is DriverError and failure.exc_value.status == DEINITIALIZED):
+            report(failure)
+
+    threading.excepthook = unless_shut_down
     keep_launching()
     threading.Thread(target=ctypes.CDLL(None).exit, args=[5]).start()
     time.sleep(60)
