@@ -60,6 +60,8 @@ absl::StatusOr<Library> OpenLibrary(const std::string& path, bool may_load) {
   if (handle != nullptr && Bind(handle, "cuptiSubscribe", library.subscribe) &&
       Bind(handle, "cuptiUnsubscribe", library.unsubscribe) &&
       Bind(handle, "cuptiEnableCallback", library.enable) &&
+      Bind(handle, "cuptiActivityGetAttribute", library.get_attribute) &&
+      Bind(handle, "cuptiActivitySetAttribute", library.set_attribute) &&
       Bind(handle, "cuptiFinalize", library.finalize)) {
     dlerror();
     return library;

@@ -1,6 +1,7 @@
 // Finds CUPTI, which is no part of the driver and may well be missing.
 #pragma once
 
+#include <cupti_activity.h>
 #include <cupti_callbacks.h>
 
 #include <string>
@@ -13,7 +14,9 @@ struct Library {
   decltype(&cuptiSubscribe) subscribe = nullptr;
   decltype(&cuptiUnsubscribe) unsubscribe = nullptr;
   decltype(&cuptiEnableCallback) enable = nullptr;
-  CUptiResult (*finalize)() = nullptr;
+  decltype(&cuptiActivityGetAttribute) get_attribute = nullptr;
+  decltype(&cuptiActivitySetAttribute) set_attribute = nullptr;
+  decltype(&cuptiFinalize) finalize = nullptr;
 
   // Whether `function` belongs to this copy of CUPTI. A process may hold several.
   bool Holds(const void* function) const;

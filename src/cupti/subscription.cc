@@ -25,7 +25,21 @@ struct Subscription {
   Library library;
   CUpti_SubscriberHandle handle = nullptr;
   std::span<const Observer> observers;
+  size_t buffers_withheld = 0;
 };
+
+// How many buffers a new context gets. Zero if CUPTI does not say.
+size_t Buffers(const Library& library) {
+  size_t count = 0;
+  size_t bytes = sizeof count;
+  library.get_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_PRE_ALLOCATE_VALUE, &bytes, &count);
+  return count;
+}
+
+void SetBuffers(const Library& library, size_t count) {
+  size_t bytes = sizeof count;
+  library.set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_PRE_ALLOCATE_VALUE, &bytes, &count);
+}
 
 void NoteCall(const Subscription& subscription, CUpti_CallbackId id,
               const CUpti_CallbackData& call) {
@@ -103,6 +117,14 @@ absl::Status Subscribe(std::span<const Observer> observers, bool needed) {
   return absl::OkStatus();
 }
 
+void NoteContextEnded() {
+  auto& subscription = PerProcess<Subscription>();
+  const std::lock_guard lock(subscription.mutex);
+  if (subscription.handle == nullptr || subscription.buffers_withheld != 0) return;
+  subscription.buffers_withheld = Buffers(subscription.library);
+  if (subscription.buffers_withheld != 0) SetBuffers(subscription.library, 0);
+}
+
 void StepAside(const void* function) {
   auto& subscription = PerProcess<Subscription>();
   const std::lock_guard lock(subscription.mutex);
@@ -110,6 +132,9 @@ void StepAside(const void* function) {
   if (subscription.handle == nullptr) return;
   launch::SetCubinsAnnounced(false);
   launch::TheMonitor().coverage().SetCuptiCounting(false);
+  // The program may have set a number of its own since.
+  if (subscription.buffers_withheld != 0 && Buffers(subscription.library) == 0)
+    SetBuffers(subscription.library, subscription.buffers_withheld);
   subscription.library.unsubscribe(std::exchange(subscription.handle, nullptr));
   if (!subscription.library.Holds(function)) subscription.library.finalize();
 }

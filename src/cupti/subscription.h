@@ -19,6 +19,10 @@ struct Observer {
 // that CUPTI is our only view of the driver.
 absl::Status Subscribe(std::span<const Observer> observers, bool needed);
 
+// CUPTI gives each new context buffers for a profiler's records, and keeps 9 MiB of host memory
+// for them after its end. From this call on, it gives none while we are its subscriber.
+void NoteContextEnded();
+
 // Before the program first uses `function` of some copy of CUPTI. There is no way back.
 void StepAside(const void* function);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cupti/subscription.h"
 #include "launch/graphs/graphs.h"
 #include "launch/kernels.h"
 #include "launch/leaks.h"
@@ -41,6 +42,7 @@ void AfterContextEnded(CUcontext context, shadow::Epoch seen) {
         [&](shadow::Grants& grants) { grants.EndPeerAccess(gone->device()); });
   }
   shadow::Allocations().RemoveOwnedBy(context, seen, report::CaptureStack());
+  if (!Exiting()) cupti::NoteContextEnded();
 }
 
 }  // namespace cushadow::interpose

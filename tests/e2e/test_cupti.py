@@ -52,6 +52,13 @@ def test_program_can_still_subscribe(run, cupti, way):
     assert "cupti_launches" not in result.summary
 
 
+@pytest.mark.unsanitized
+def test_resets_leave_no_buffers_behind_and_a_profiler_still_gets_its_own(run, cupti):
+    result = run.checked(PYTHON, SCRIPT, "resets", cupti)
+    kept, refusal, buffers = map(int, result.stdout.split())
+    assert (kept <= 8, refusal, buffers, result.all_checked) == (True, 0, 3, True), result.stdout
+
+
 @pytest.mark.parametrize(("option", "count"), [("auto", 1), ("off", None)])
 def test_native_program_gets_the_toolkits(run, cupti, option, count):
     program = (BUILD / "tests/linked_client", "linked", CUBIN)
@@ -83,8 +90,9 @@ def test_injection_beside_the_preload_changes_nothing(run):
 
 
 @needs("torch")
-def test_profiler_sees_the_same_kernels(gpu):
-    program = (PYTHON, PROGRAMS / "torch_programs.py", "profiled", "fixed")
+@pytest.mark.parametrize("name", ["profiled", "profiled_after_a_reset"])
+def test_profiler_sees_the_same_kernels(gpu, name):
+    program = (PYTHON, PROGRAMS / "torch_programs.py", name, "fixed")
     native, checked = gpu.native(*program), gpu.checked(*program)
     assert checked.stdout == native.stdout
     assert "elementwise_kernel" in checked.stdout

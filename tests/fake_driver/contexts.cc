@@ -8,6 +8,7 @@
 #include <iostream>
 
 #include "state.h"
+#include "tracing.h"
 
 namespace cushadow::fake {
 namespace {
@@ -134,6 +135,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   state->queue.clear();
   state->memory.UnmapAll();
   cushadow::fake::EndModules();
+  cushadow::fake::KeepBuffersOfContext();
   state->fault = CUDA_SUCCESS;
   return CUDA_SUCCESS;
 }

@@ -1,5 +1,8 @@
 #include "tracing.h"
 
+#include <deque>
+#include <string>
+
 namespace cushadow::fake {
 namespace {
 
@@ -34,6 +37,18 @@ void AnnounceCubin(std::string_view cubin) {
   CUpti_ModuleResourceData module{.cubinSize = cubin.size(), .pCubin = cubin.data()};
   const CUpti_ResourceData resource{.resourceDescriptor = &module};
   Tell(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED, &resource);
+}
+
+size_t& BuffersForContext() {
+  static size_t count = 3;
+  return count;
+}
+
+void KeepBuffersOfContext() {
+  constexpr size_t kBytes = 1 << 18;
+  static auto* const kept = new std::deque<std::string>;
+  if (TheSubscriber().callback != nullptr && BuffersForContext() != 0)
+    kept->emplace_back(BuffersForContext() * kBytes, '.');
 }
 
 }  // namespace cushadow::fake

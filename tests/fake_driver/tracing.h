@@ -24,4 +24,8 @@ CUresult Traced(CUpti_CallbackId id, const void* arguments, const char* kernel,
 
 void AnnounceCubin(std::string_view cubin);
 
+// How many buffers CUPTI gives a context. As with the real one, they outlive it.
+size_t& BuffersForContext();
+void KeepBuffersOfContext();
+
 }  // namespace cushadow::fake

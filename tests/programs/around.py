@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from pathlib import Path
 
 import driver
 from driver import Gpu, call, empty, read, zeros
@@ -69,6 +70,21 @@ def subscribe_by_handle(gpu):
 
 def subscribe_by_symbol(gpu):
     subscribe(gpu, ctypes.CDLL(None))
+
+
+def resets(_gpu):
+    """Prints the MiB that 24 resets keep, and the buffers that a later profiler gets."""
+    resident = []
+    for _ in range(28):
+        call("cuDevicePrimaryCtxReset_v2", 0)
+        Gpu().launch("fill", 1, 4, zeros(4), 4, 1)
+        resident.append(int(Path("/proc/self/statm").read_text().split()[1]) >> 8)
+    print(resident[-1] - resident[3])
+    library, count, size = ctypes.CDLL(sys.argv[2]), ctypes.c_size_t(), ctypes.c_size_t(8)
+    subscribe(Gpu(), library)
+    preallocated = 6
+    library.cuptiActivityGetAttribute(preallocated, ctypes.byref(size), ctypes.byref(count))
+    print(count.value)
 
 
 if __name__ == "__main__":

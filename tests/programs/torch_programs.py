@@ -1,5 +1,6 @@
 """Usage: torch_programs.py NAME bug|fixed. Stock PyTorch programs, some with a Triton kernel."""
 
+import ctypes
 import os
 import sys
 
@@ -132,6 +133,13 @@ def profiled(_bug):
         for e in profile.key_averages()
         if "Memcpy" not in e.key and e.self_device_time_total
     )
+
+
+def profiled_after_a_reset(bug):
+    cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert cuda.cuDevicePrimaryCtxRelease_v2(0) == 0
+    return profiled(bug)
 
 
 def worker_that_leaves(bug):
