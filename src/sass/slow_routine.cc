@@ -300,10 +300,14 @@ class Routine {
 
   void Post(Reg page) {
     const Reg ticket = w_;
+    const Reg seal = ticket;
     const Reg value = w_.high();
     const Reg post = y_;
-    const auto store = [&](Width width, size_t member, Reg source) {
+    const auto store = [&](Width width, uint32_t member, Reg source) {
       out_.Emit(StoreSystem(width, post, static_cast<int>(member), source).If(kLeader));
+      out_.Emit(MultiplyAdd(seal, source, Imm{abi::SealFactor(member)}, seal));
+      if (width == k64)
+        out_.Emit(MultiplyAdd(seal, source.high(), Imm{abi::SealFactor(member + 4)}, seal));
     };
     out_.Emit(Mov(value, Imm{1}));
     out_.Emit(Atomic(AtomicOperation::kAdd, ticket, page, offsetof(abi::DevicePage, tickets), value)
@@ -311,6 +315,9 @@ class Routine {
     out_.Emit(LoadConstant(k64, post, layout_.HeaderWord(offsetof(abi::LaunchHeader, mailbox))));
     out_.Emit(And(value, ticket, Imm{abi::kMailboxPosts - 1}));
     out_.Emit(MultiplyAddWide(post, value, Imm{sizeof(abi::Post)}, post, false));
+    out_.Emit(Add(value, ticket, Imm{1}));
+    out_.Emit(Mov(seal, kRZ));
+    store(k32, offsetof(abi::Post, ticket), value);
     store(k32, offsetof(abi::Post, site), link_);
     store(k64, offsetof(abi::Post, last), last_);
     out_.Emit(LoadFrame(k64, last_, frame::kBase));
@@ -332,11 +339,10 @@ class Routine {
         store(k32, member + axis * sizeof(uint32_t), value);
       }
     }
-    out_.Emit(Add(ticket, ticket, Imm{1}));
+    out_.Emit(StoreSystem(k32, post, offsetof(abi::Post, seal), seal).If(kLeader));
     out_.Settle();
-    out_.Emit(SystemFence());
+    out_.Emit(DeviceFence());  // The kernel may fault next.
     out_.Emit(ErrorBarrier());
-    store(k32, offsetof(abi::Post, ticket), ticket);
     out_.Emit(
         LoadConstant(k64, page, layout_.HeaderWord(offsetof(abi::LaunchHeader, device_page))));
     if (!layout_.variant.posts_once) return;

@@ -33,9 +33,10 @@ struct MapSnapshot {
   uint64_t version;
 };
 
-// A refused access. Posts form a ring in host memory.
+// A refused access. Posts form a ring in host memory. Their words arrive in any order, and a post
+// is whole once its seal fits: a fence of system scope would make some drivers leak for each twin.
 struct Post {
-  uint32_t ticket;  // Counts from 1, and is written last.
+  uint32_t ticket;  // Counts from 1.
   uint32_t site;    // Byte offset in the twin's code that the slow path returns to.
   uint64_t launch;
   uint64_t address;
@@ -46,7 +47,12 @@ struct Post {
   uint64_t last;  // The last byte that had to be legal.
   uint64_t base;  // Of a tile's tensor map.
   uint64_t replay;
+  uint32_t seal;  // The sum of the words above, each times SealFactor of its offset.
 };
+constexpr uint32_t SealFactor(uint32_t offset) {
+  const uint32_t mixed = (offset + 1) * 0x9e3779b1;
+  return (mixed ^ mixed >> 15) * 0x85ebca6b | 1;
+}
 inline constexpr uint32_t kMailboxPosts = 1 << 13;
 
 // Device memory, one for each context, zeroed at the start.

@@ -69,6 +69,15 @@ def test_own_kernels(tmp_path, architecture):
 
 
 @needs_nvdisasm
+def test_twin_adds_no_fence_of_system_scope(tmp_path):
+    """Some drivers keep memory for each kernel with one, after it is unloaded."""
+    command = [BUILD / "tests/cubin_tool", "twins", BUILD / "tests/portable.cubin", tmp_path]
+    subprocess.run(command, capture_output=True, check=True)
+    listing = subprocess.check_output([NVDISASM, "-c", tmp_path / "twin0"], text=True)
+    assert re.findall(r"MEMBAR\.\w+\.(\w+)", listing) == ["GPU"]
+
+
+@needs_nvdisasm
 @pytest.mark.skipif(not os.environ.get("CUSHADOW_LIBRARIES"), reason="needs cuBLAS and cuDNN")
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_sample_of_the_toolkit(tmp_path, architecture):

@@ -87,7 +87,7 @@ TEST_P(Encode, EveryBuilderMeansWhatNvdisasmSays) {
       {Atomic(AtomicOperation::kExchange, kR4, kR6, 0, kR9),
        "ATOMG.E.EXCH.STRONG.GPU PT, R4, [R6], R9"},
       {IsGlobal(kP1, kR6), "QSPC.E.G P1, RZ, [R6]"},
-      {SystemFence(), "MEMBAR.SC.SYS"},
+      {DeviceFence(), "MEMBAR.SC.GPU"},
       {ErrorBarrier(), "ERRBAR"},
   };
   if (!IsBlackwell(family_))

@@ -313,9 +313,9 @@ Instruction IsShared(Pred result, Reg address) {
   return IsGlobal(result, address).Set(kSpace, 2);
 }
 
-Instruction SystemFence() {
-  constexpr int kWholeSystem = 3;
-  return Make(Op::kMembar, Form::kImmReg).Set(kFenceScope, kWholeSystem).Stall(6);
+Instruction DeviceFence() {
+  constexpr int kWholeDevice = 2;
+  return Make(Op::kMembar, Form::kImmReg).Set(kFenceScope, kWholeDevice).Stall(6);
 }
 
 Instruction ErrorBarrier() { return Make(Op::kErrbar, Form::kImmReg).Stall(kMaxStall); }

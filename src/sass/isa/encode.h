@@ -84,7 +84,7 @@ Instruction StoreSystem(Width width, Reg address, int offset, Reg source);
 Instruction Atomic(AtomicOperation operation, Reg dest, Reg address, int offset, Reg source);
 Instruction IsGlobal(Pred result, Reg address);
 Instruction IsShared(Pred result, Reg address);
-Instruction SystemFence();
+Instruction DeviceFence();
 Instruction ErrorBarrier();
 
 // Their displacements are left at zero.
