@@ -7,8 +7,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <tuple>
+#include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "base/digest.h"
 #include "base/files.h"
@@ -26,6 +28,20 @@ std::string NameOf(std::string_view key) { return absl::StrCat(Digest(key), kSuf
 // An entry begins with this, so that it cannot pass for another.
 std::string SealOf(std::string_view key, std::string_view value) {
   return Digest(absl::StrCat(key, Digest(value)));
+}
+
+// Seconds, nanoseconds and, to break ties, the inode.
+using LastUse = std::tuple<time_t, long, ino_t>;
+
+void ForEachEntry(const fs::path& folder,
+                  absl::FunctionRef<void(const fs::path&, const LastUse&, uint64_t bytes)> visit) {
+  std::error_code error;
+  for (fs::directory_iterator each(folder, error); each != fs::end(each); each.increment(error)) {
+    const std::string name = each->path().filename();
+    struct stat status {};
+    if (name.find(kSuffix) != kDigestLength || lstat(each->path().c_str(), &status) != 0) continue;
+    visit(each->path(), {status.st_mtime, status.st_mtim.tv_nsec, status.st_ino}, status.st_size);
+  }
 }
 
 }  // namespace
@@ -57,23 +73,25 @@ std::optional<std::string> DiskCache::Find(std::string_view key) const {
   return content;
 }
 
+// Holds no paths, which would take 700 bytes for each of maybe 100,000 entries.
 void DiskCache::MakeRoom(uint64_t room) const {
-  std::vector<std::tuple<time_t, long, uint64_t, fs::path>> entries;
+  std::vector<std::pair<LastUse, uint64_t>> sizes;
   uint64_t total = room;
-  std::error_code error;
-  for (fs::directory_iterator each(folder_, error); each != fs::end(each); each.increment(error)) {
-    const std::string name = each->path().filename();
-    struct stat status {};
-    if (name.find(kSuffix) != kDigestLength || lstat(each->path().c_str(), &status) != 0) continue;
-    entries.emplace_back(status.st_mtime, status.st_mtim.tv_nsec, status.st_size, each->path());
-    total += status.st_size;
-  }
-  std::ranges::sort(entries);
-  for (const auto& [seconds, nanoseconds, bytes, path] : entries) {
+  ForEachEntry(folder_, [&](const fs::path& /*path*/, const LastUse& use, uint64_t bytes) {
+    sizes.emplace_back(use, bytes);
+    total += bytes;
+  });
+  std::ranges::sort(sizes);
+  std::optional<LastUse> latest_to_go;
+  for (const auto& [use, bytes] : sizes) {
     if (total <= max_bytes_) break;
-    unlink(path.c_str());
+    latest_to_go = use;
     total -= bytes;
   }
+  if (!latest_to_go) return;
+  ForEachEntry(folder_, [&](const fs::path& path, const LastUse& use, uint64_t /*bytes*/) {
+    if (use <= latest_to_go) unlink(path.c_str());
+  });
 }
 
 void DiskCache::Store(std::string_view key, std::string_view value) {

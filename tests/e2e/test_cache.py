@@ -102,3 +102,14 @@ def test_it_stays_within_its_size_and_spares_other_files(fake):
     report(fake, cache, "--cache-size=1")
     names = {path.name for path in own.iterdir()}
     assert len(names) == ENTRIES + 3 and {"notes", f"{0:032}.entry", f"{1:032}.entry"} < names
+
+
+def test_of_entries_of_one_age_no_more_go_than_must(fake):
+    own = fake.folder / f"cache/twins-{os.geteuid()}"
+    own.mkdir(0o700, parents=True)
+    old = [own / f"{number:032}.entry" for number in range(4)]
+    for path in old:
+        path.write_bytes(bytes(400_000))
+        os.utime(path, (0, 1000))
+    report(fake, own.parent, "--cache-size=1")
+    assert sum(path.exists() for path in old) == 2

@@ -1,5 +1,6 @@
 """Memory stays flat, and a launch does not slow down among many tensors."""
 
+import os
 import re
 
 import pytest
@@ -49,6 +50,19 @@ def test_unloaded_kernels_leave_no_more_gpu_memory_taken_than_natively(run):
     assert (native.status, result.status, result.all_checked) == (0, 0, True), result
     natively, checked = (readings(each)[9][1] - readings(each)[1][1] for each in (native, result))
     assert checked <= natively + 4, (native.stdout, result.stdout)
+
+
+def test_entries_in_the_cache_take_no_memory(fake):
+    def memory(cache):
+        result = fake.checked(*SOAK, "kernels", 10, options=[f"--cache={cache}"])
+        assert (result.status, result.all_checked) == (0, True), result
+        return readings(result)[9][0]
+
+    crowded = fake.folder / f"crowded/twins-{os.geteuid()}"
+    crowded.mkdir(mode=0o700, parents=True)
+    for number in range(40_000):
+        (crowded / f"{number:032x}.entry").touch()
+    assert memory(crowded.parent) - memory(fake.folder / "empty") <= 4
 
 
 def test_unchecked_launches_do_not_keep_unloaded_modules(fake):

@@ -31,10 +31,12 @@ volatile int depth = 0;
   }
 }
 
-// With every "fill" in its names spelled anew.
+// With every "fill" in its names spelled anew, in one of 238,328 ways.
 CUmodule LoadRenamed(std::string image, uint64_t number, std::string& name) {
+  constexpr std::string_view kLetters =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
   name = "k";
-  for (; name.size() < 4; number /= 26) name += static_cast<char>('a' + number % 26);
+  for (; name.size() < 4; number /= kLetters.size()) name += kLetters[number % kLetters.size()];
   for (size_t at = 0; (at = image.find("fill", at)) != std::string::npos; at += 4)
     image.replace(at, 4, name);
   CUmodule module = nullptr;
