@@ -62,7 +62,8 @@ def sectors_touched(gpu, program, kernels):
     metrics = (f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in SECTOR_KINDS)
     options = "--csv", "--clock-control=none", f"--metrics={','.join(metrics)}"
     result = gpu.native("ncu", *options, f"--kernel-name=regex:^({names})$", PYTHON, *program)
-    rows = csv.reader(line for line in result.stdout.splitlines() if '"l1tex__' in line)
+    rows = list(csv.reader(line for line in result.stdout.splitlines() if '"l1tex__' in line))
+    assert rows, f"Nsight Compute measured nothing: {result}\n{result.stdout}"
     return {row[-1] for row in rows}
 
 
