@@ -28,7 +28,7 @@ struct Cell {
 class RaceCheck {
  public:
   RaceCheck(const BlockTrace& trace, uint32_t limit, bool lockstep)
-      : trace_(trace), lockstep_(lockstep), order_(trace), prepares_atomic_(trace.sites.size()) {
+      : trace_(trace), lockstep_(lockstep), order_(trace), paired_(trace.sites.size()) {
     Survey();
     cells_.resize(limit / cell_bytes_);
   }
@@ -47,7 +47,8 @@ class RaceCheck {
   }
 
  private:
-  // A loop of compare-and-swap begins with a plain load.
+  // A loop of compare-and-swap begins with a plain load, and so does an atomic minimum that is
+  // skipped where it would change nothing.
   void Survey() {
     std::vector<std::optional<Moment>> last(trace_.threads());
     for (Moment now = 0; now < trace_.records.size(); ++now) {
@@ -57,7 +58,7 @@ class RaceCheck {
       const std::optional<Moment> before = std::exchange(last[trace_.ThreadAt(now)], now);
       if (event.kind == Kind::kAtomic && before && trace_.EventAt(*before).kind == Kind::kLoad &&
           trace_.AddressAt(*before) / 4 == trace_.AddressAt(now) / 4)
-        prepares_atomic_[trace_.SiteAt(*before)] = true;
+        paired_[trace_.SiteAt(*before)] = paired_[trace_.SiteAt(now)] = true;
     }
   }
 
@@ -92,6 +93,20 @@ class RaceCheck {
   void FollowAll(Moments& uses) {
     ForgetIfSettled(uses);
     if (const std::optional<Moment> earlier = FirstUnordered(uses)) Clash(*earlier);
+  }
+
+  // The compiler may have copied such a load, as for a loop's first round.
+  bool IsLookAhead(Moment load, Moment atomic) const {
+    return paired_[trace_.SiteAt(atomic)] && trace_.SiteAt(load) < trace_.SiteAt(atomic);
+  }
+
+  // `uses` are reads if the access at hand is an atomic, and the other way round.
+  void FollowReadsOrAtomics(Moments& uses, bool are_reads) {
+    ForgetIfSettled(uses);
+    const auto earlier = std::ranges::find_if(uses, [&](Moment each) {
+      return !IsOrdered(each) && !(are_reads ? IsLookAhead(each, now_) : IsLookAhead(now_, each));
+    });
+    if (earlier != uses.end()) Clash(*earlier);
   }
 
   void FollowWrites(const Cell& cell) {
@@ -143,11 +158,11 @@ class RaceCheck {
       }
       FollowWrites(cell);
       if (event.kind == Kind::kAtomic) {
-        FollowAll(cell.reads);
+        FollowReadsOrAtomics(cell.reads, true);
         cell.value.reset();
         Remember(cell.atomics);
-      } else if (!prepares_atomic_[trace_.SiteAt(now_)]) {
-        FollowAll(cell.atomics);
+      } else if (!paired_[trace_.SiteAt(now_)]) {
+        FollowReadsOrAtomics(cell.atomics, false);
         Remember(cell.reads);
       }
     }
@@ -156,7 +171,7 @@ class RaceCheck {
   const BlockTrace& trace_;
   const bool lockstep_;
   ThreadOrder order_;
-  std::vector<bool> prepares_atomic_;  // By site.
+  std::vector<bool> paired_;  // By site: a load just before an atomic on its word, or that atomic.
   uint32_t cell_bytes_ = 4;
   std::vector<Cell> cells_;
   std::optional<Moment> fenced_at_;

@@ -242,9 +242,8 @@ void GarbageTracker::Follow(const Job& job, Submission& submission, Probes& prob
   if (cleared || (only_fills && place.trials == 0)) {
     if (RunOnce(job, place, submission, probes)) return;
     extra.emplace();
-  } else if (!Verify(job, probes)) {
-    return GiveUp(job, "other work did not end in time");
   }
+  if (!Verify(job, probes)) return GiveUp(job, "other work did not end in time");
   if (std::ranges::any_of(job.regions, has_garbage)) RunTrial(job, place, submission, probes);
 }
 

@@ -70,6 +70,18 @@ KERNEL count(int* out, int bug) {
   out[threadIdx.x] = total;
 }
 
+// The look before the atomic only saves time. The first round has a load of its own.
+KERNEL find_least(int* out, int bug) {
+  __shared__ int least;
+  if (threadIdx.x == 0) least = 1000;
+  __syncthreads();
+  auto* const look = static_cast<volatile int*>(&least);
+  if (threadIdx.x % 2 == 0 && *look < 0) return;
+  if (threadIdx.x % 2 == 1 && *look > out[threadIdx.x]) atomicMin(&least, out[threadIdx.x]);
+  if (!bug) __syncthreads();
+  out[threadIdx.x] = least;
+}
+
 KERNEL add_floats(float* out, int) {
   __shared__ float total;
   if (threadIdx.x == 0) total = 0;

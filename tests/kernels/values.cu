@@ -37,6 +37,8 @@ KERNEL add_time(const int* in, int* out) {
 
 KERNEL increment_rows(int* const* rows) { ++rows[blockIdx.x][threadIdx.x]; }
 
+KERNEL set_rows(int* const* rows, int value) { rows[blockIdx.x][threadIdx.x] = value; }
+
 KERNEL increment_at(char* const* rows, long long offset, const int* in) {
   *reinterpret_cast<int*>(*rows + offset) += *in + 1;
 }

@@ -50,6 +50,11 @@ def read_among_atomics(bug):
     run("count", bug)
 
 
+@finds("shared-race", kernel="find_least")
+def read_after_atomics_that_look_first(bug):
+    run("find_least", bug)
+
+
 @finds("shared-race", missing="copy-wait", says="asynchronous copy")
 def copy_not_waited_for(bug):
     run("stages", bug)

@@ -220,6 +220,16 @@ def legal_loaded_pointer_with_an_offset():
     print(read(total, 2))
 
 
+def legal_new_tensor_filled_through_a_loaded_pointer():
+    """Its reader has been cleared by the time that its data looks like garbage."""
+    for step in range(6):
+        data, out = fresh(), fresh()
+        run("set_rows", array([data], "Q"), POISON - 1 if step == 5 else step)
+        run("increment", data, out)
+        run("increment", out, data)
+        print(read(data, COUNT))
+
+
 def legal_end_pointer():
     """No redzone follows a whole mebibyte, so the pointer to its end is in the next one."""
     first, second = sorted([empty(1 << 20), empty(1 << 20)])
