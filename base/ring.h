@@ -20,10 +20,13 @@ class Ring {
   uint64_t end() const { return end_; }
   T& operator[](uint64_t number) const { return pages_.span()[number % Capacity]; }
 
-  void Push(T value) {
+  void Push(T value) { Emplace(std::move(value)); }
+
+  template <class... Members>
+  void Emplace(Members&&... members) {
     T* place = &pages_.span()[end_ % Capacity];
     if (end_++ >= Capacity) std::destroy_at(place);
-    std::construct_at(place, std::move(value));
+    new (place) T{std::forward<Members>(members)...};
     // A ring is far larger than the caches.
     const auto* soon = reinterpret_cast<const char*>(&(*this)[end_ + 1]);
     for (size_t at = 0; at < sizeof(T); at += kCacheLineBytes) __builtin_prefetch(soon + at, 1);

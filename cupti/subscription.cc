@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
@@ -20,6 +21,11 @@
 namespace cushadow::cupti {
 namespace {
 
+constexpr int64_t kCountedLaunches = 8192;
+
+// The launches until the counting may stop. Not above 0 once it has, or must not.
+constinit std::atomic<int64_t> launches_to_count{0};
+
 struct Subscription {
   Mutex<rank::kCupti, std::recursive_mutex> mutex;
   bool tried ABSL_GUARDED_BY(mutex) = false;
@@ -27,6 +33,7 @@ struct Subscription {
   CUpti_SubscriberHandle handle = nullptr;
   std::span<const Observer> observers;
   size_t buffers_withheld ABSL_GUARDED_BY(mutex) = 0;
+  std::atomic<bool> bypassed{false};
 };
 
 // How many buffers a new context gets. Zero if CUPTI does not say.
@@ -42,13 +49,24 @@ void SetBuffers(const Library& library, size_t count) {
   library.set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_PRE_ALLOCATE_VALUE, &bytes, &count);
 }
 
-void NoteCall(const Subscription& subscription, CUpti_CallbackId id,
-              const CUpti_CallbackData& call) {
+// An older CUPTI refuses the calls that it does not know, which its driver lacks too.
+void HearLaunches(const Subscription& subscription, bool hears) {
+  for (const CUpti_CallbackId id : LaunchCalls())
+    subscription.library.enable(hears ? 1 : 0, subscription.handle, CUPTI_CB_DOMAIN_DRIVER_API, id);
+}
+
+void NoteBypass(Subscription& subscription) {
+  if (subscription.bypassed.exchange(true) || ProcessOptions().watching()) return;
+  const Lock lock(subscription.mutex);
+  if (subscription.handle != nullptr) HearLaunches(subscription, true);
+}
+
+void NoteCall(Subscription& subscription, CUpti_CallbackId id, const CUpti_CallbackData& call) {
   if (call.callbackSite != CUPTI_API_EXIT ||
-      *static_cast<const CUresult*>(call.functionReturnValue) != CUDA_SUCCESS ||
-      NoteIfLaunch(id, call) || launch::OwnCall::Active()) {
+      *static_cast<const CUresult*>(call.functionReturnValue) != CUDA_SUCCESS)
     return;
-  }
+  if (!launch::OwnCall::Active()) NoteBypass(subscription);
+  if (NoteIfLaunch(id, call) || launch::OwnCall::Active()) return;
   const auto observer = std::ranges::find(subscription.observers, id, &Observer::call);
   if (observer != subscription.observers.end()) observer->note(call.functionParams);
 }
@@ -57,7 +75,7 @@ void Callback(void* subscription, CUpti_CallbackDomain domain, CUpti_CallbackId 
               const void* data) {
   Guarded([&] {
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
-      NoteCall(*static_cast<const Subscription*>(subscription), id,
+      NoteCall(*static_cast<Subscription*>(subscription), id,
                *static_cast<const CUpti_CallbackData*>(data));
     } else if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
       const auto& module = *static_cast<const CUpti_ModuleResourceData*>(
@@ -80,15 +98,16 @@ bool AnotherToolIsInjected() {
   return path != nullptr && *path != '\0' && !std::string_view(path).ends_with("libcushadow.so");
 }
 
-// An older CUPTI refuses the calls that it does not know, which its driver lacks too.
 void EnableCallbacks(const Subscription& subscription, bool needed) {
   const auto enable = [&](CUpti_CallbackDomain domain, CUpti_CallbackId id) {
     subscription.library.enable(1, subscription.handle, domain, id);
   };
   // Watch mode leaves most launches unchecked anyway, and cannot spare the time to count them.
-  const bool counts = needed || !ProcessOptions().watching();
-  for (const CUpti_CallbackId id : LaunchCalls().first(counts ? LaunchCalls().size() : 0))
-    enable(CUPTI_CB_DOMAIN_DRIVER_API, id);
+  const Options& options = ProcessOptions();
+  const bool counts = needed || !options.watching();
+  if (counts) HearLaunches(subscription, true);
+  const bool may_stop = counts && !needed && !options.deep() && !options.fail_on_unchecked;
+  launches_to_count = may_stop ? kCountedLaunches : 0;
   launch::TheCoverage().SetCuptiCounting(counts);
   for (const Observer& each : subscription.observers) enable(CUPTI_CB_DOMAIN_DRIVER_API, each.call);
   enable(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED);
@@ -116,6 +135,15 @@ absl::Status Subscribe(std::span<const Observer> observers, bool needed) {
   EnableCallbacks(subscription, needed);
   launch::SetCubinsAnnounced(true);
   return absl::OkStatus();
+}
+
+void StopCountingIfQuiet() {
+  if (launches_to_count.load(std::memory_order_relaxed) <= 0 || --launches_to_count != 0) return;
+  auto& subscription = PerProcess<Subscription>();
+  const Lock lock(subscription.mutex);
+  if (subscription.handle == nullptr || subscription.bypassed) return;
+  launch::TheCoverage().SetCuptiCounting(false);
+  HearLaunches(subscription, false);
 }
 
 void NoteContextEnded() {

@@ -19,6 +19,11 @@ struct Observer {
 // that CUPTI is our only view of the driver.
 absl::Status Subscribe(std::span<const Observer> observers, bool needed);
 
+// CUPTI's callbacks slow every launch. Code that goes around us also gets its kernels or its memory
+// that way, so launches are counted only early in a process, and again once an observer has heard a
+// call. For the hooks of launches, outside all locks.
+void StopCountingIfQuiet();
+
 // CUPTI gives each new context buffers for a profiler's records, and keeps 9 MiB of host memory
 // for them after its end. From this call on, it gives none while we are its subscriber.
 void NoteContextEnded();

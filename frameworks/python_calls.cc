@@ -158,7 +158,7 @@ bool CastTensor(void* caster, Object object, bool convert) {
   static const auto original = OriginalFor<decltype(&CastTensor)>(
       __builtin_return_address(0), "libtorch_python.so", CUSHADOW_CAST_TENSOR);
   const bool loaded = original(caster, object, convert);
-  if (loaded && launch::Monitor::Running() != nullptr && !ProcessOptions().watching()) {
+  if (loaded && launch::Monitor::MayBeRunning() && !ProcessOptions().watching()) {
     Guarded([&] {
       if (std::optional<report::View> view = ViewOfObject(object))
         ExtensionCall().views.push_back(*std::move(view));

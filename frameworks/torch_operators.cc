@@ -1,5 +1,6 @@
 #include "frameworks/torch_operators.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "base/guarded.h"
@@ -9,17 +10,23 @@
 #include "frameworks/torch_symbols.h"
 #include "launch/coverage/fallbacks.h"
 #include "report/model.h"
+#include "report/stacks/stack.h"
 
 namespace cushadow::frameworks {
 namespace {
 
 constexpr int64_t kLaunchesWithArguments = 4096;
+constexpr int64_t kLaunchesAfterNewStack = 1024;
 
 constinit thread_local const OperatorRecord* outermost_operator = nullptr;
 constinit thread_local const OperatorRecord* outermost_step = nullptr;
 constinit std::atomic<int> conditions_met{0};
 constinit std::atomic<uint64_t> arguments_callback{0};
 constinit std::atomic<int64_t> launches_left{kLaunchesWithArguments};
+constinit std::atomic<bool> names_may_pause{false};
+constinit std::atomic<uint64_t> names_callback{0};
+constinit std::atomic<uint32_t> last_new_stack{0};
+constinit std::atomic<int64_t> named_launches_left{kLaunchesWithArguments};
 
 RecordCallback::Context StartOperator(const OperatorRecord& record) {
   if (outermost_operator == nullptr && IsOperator(record)) outermost_operator = &record;
@@ -58,27 +65,45 @@ void EndRange(const OperatorRecord& record, void* /*context*/) {
   ++report::finished_steps;
 }
 
-void Listen() {
-  const auto add = TorchSymbol<uint64_t (*)(RecordCallback)>(
+auto CallbackAdder() {
+  static const auto add = TorchSymbol<uint64_t (*)(RecordCallback)>(
       kTorchCpu, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE");
-  if (add == nullptr || !KnowsOperators()) {
+  return add;
+}
+
+uint64_t AddCallback(RecordCallback::Scope scope, RecordCallback callback) {
+  callback.scopes[scope] = true;
+  return CallbackAdder()(callback);
+}
+
+// An operator that has begun still gets the callback for its end.
+void RemoveCallback(uint64_t handle) {
+  static const auto remove = TorchSymbol<void (*)(uint64_t)>(kTorchCpu, "_ZN2at14removeCallbackEm");
+  if (handle != 0) remove(handle);
+}
+
+void HearNames() {
+  RemoveCallback(names_callback.exchange(
+      AddCallback(RecordCallback::kOperators, {&StartOperator, &EndOperator})));
+}
+
+void Listen() {
+  if (CallbackAdder() == nullptr || !KnowsOperators()) {
     if (ProcessOptions().deep())
       launch::NoteFallback("this PyTorch's operators cannot be read, so their views bound nothing");
     return;
   }
-  const auto listen = [&](RecordCallback::Scope scope, RecordCallback callback) {
-    callback.scopes[scope] = true;
-    return add(callback);
-  };
-  listen(RecordCallback::kUserRanges, {&StartRange, &EndRange});
+  AddCallback(RecordCallback::kUserRanges, {&StartRange, &EndRange});
   if (ProcessOptions().watching()) return;
-  listen(RecordCallback::kOperators, {&StartOperator, &EndOperator});
+  HearNames();
   const uint64_t handle =
-      listen(RecordCallback::kOperators, {.start = &StartWithArguments,
+      AddCallback(RecordCallback::kOperators, {.start = &StartWithArguments,
                                           .end = &EndWithArguments,
                                           .needs_inputs = true,
                                           .needs_outputs = ProcessOptions().deep()});
-  if (!ProcessOptions().deep()) arguments_callback = handle;
+  if (ProcessOptions().deep()) return;
+  arguments_callback = handle;
+  names_may_pause = true;
 }
 
 void Meet(int condition) {
@@ -97,9 +122,17 @@ report::NameId RunningOperator() {
 }
 
 void CountLaunchForOperators() {
-  if (arguments_callback.load(std::memory_order_relaxed) == 0 || --launches_left != 0) return;
-  TorchSymbol<void (*)(uint64_t)>(kTorchCpu,
-                                  "_ZN2at14removeCallbackEm")(arguments_callback.exchange(0));
+  constexpr std::memory_order kOrder = std::memory_order_relaxed;
+  if (!names_may_pause.load(kOrder)) return;
+  if (arguments_callback.load(kOrder) != 0 && --launches_left == 0)
+    RemoveCallback(arguments_callback.exchange(0));
+  if (const uint32_t newest = report::NewestStack(); newest != last_new_stack.load(kOrder)) {
+    last_new_stack = newest;
+    named_launches_left = std::max(named_launches_left.load(), kLaunchesAfterNewStack);
+    if (names_callback == 0) HearNames();
+  } else if (names_callback.load(kOrder) != 0 && --named_launches_left <= 0) {
+    RemoveCallback(names_callback.exchange(0));
+  }
 }
 
 }  // namespace cushadow::frameworks

@@ -10,10 +10,11 @@ namespace cushadow::frameworks {
 void NoteCudaForOperators();
 void NoteLayoutForOperators();
 
-// The outermost that this thread is running.
+// The outermost that this thread is running, if operators are being heard.
 report::NameId RunningOperator();
 
-// Outside deep mode, operators' arguments are read only for a process's first launches.
+// Outside deep mode, operators' arguments are read only for a process's first launches, and their
+// names only for a while after each new stack. See report/operators.h.
 void CountLaunchForOperators();
 
 }  // namespace cushadow::frameworks

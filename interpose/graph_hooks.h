@@ -13,6 +13,7 @@
 #include "launch/graphs/graphs.h"
 #include "launch/races/stream_races.h"
 #include "launch/values/values.h"
+#include "cupti/subscription.h"
 
 namespace cushadow::interpose {
 
@@ -180,6 +181,7 @@ inline constexpr auto kEnableGraphNode = [](auto real, CUgraphExec executable, C
 };
 
 inline constexpr auto kLaunchGraph = [](auto real, CUgraphExec executable, CUstream stream) {
+  Guarded(cupti::StopCountingIfQuiet);
   return launch::AllGraphs().Launch(executable, ExplicitStream(real, stream),
                                     [&](CUgraphExec chosen) { return real(chosen, stream); });
 };

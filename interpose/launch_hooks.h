@@ -11,6 +11,7 @@
 #include "launch/eager/launch_request.h"
 #include "launch/eager/launcher.h"
 #include "launch/twins/kernels.h"
+#include "cupti/subscription.h"
 
 namespace cushadow::interpose {
 
@@ -21,6 +22,7 @@ CUresult CheckedLaunch(Real real, launch::LaunchRequest request, launch::Submit 
     request.activity = frameworks::CurrentActivity();
     request.call = frameworks::CallBehindLaunch();
     frameworks::CountLaunchForOperators();
+    cupti::StopCountingIfQuiet();
   });
   return launch::Launch(request, submit);
 }

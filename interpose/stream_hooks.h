@@ -49,7 +49,7 @@ inline constexpr auto kAwaitContext = [](auto real, auto... context) {
 
 inline constexpr auto kAwaitStream = [](auto real, CUstream stream) {
   return AfterWait([&] { return real(stream); },
-                   [&] { return launch::AllStreams().PointOf(ExplicitStream(real, stream)); });
+                   [&] { return launch::AllStreams().Get(ExplicitStream(real, stream)); });
 };
 
 inline constexpr auto kAwaitEvent = [](auto real, CUevent event) {

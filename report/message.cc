@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "report/elements.h"
+#include "report/operators.h"
 
 namespace cushadow::report {
 namespace {
@@ -71,7 +72,7 @@ Sentences OfFault(const Fault& fault) {
 // A framework's own operators take the current stream.
 bool MayLackStream(const Actor& side, StreamHandle stream) {
   return stream == StreamHandle() && !side.kernel.empty() &&
-         side.activity.operator_name == NameId::kNone;
+         OperatorOf(side.launched_at, side.activity).empty();
 }
 
 // As "rows 100 to 127", if the allocation has a dense shape.

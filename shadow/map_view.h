@@ -23,9 +23,16 @@ class ABSL_SCOPED_LOCKABLE MapView {
   ~MapView() ABSL_UNLOCK_FUNCTION() {}  // NOLINT(*-use-equals-default): it needs the attribute.
 
   Epoch epoch() const { return tables_.epoch_; }
-  bool MayHold(Address address) const { return tables_.figures_.regions.MayHold(address); }
+  const Regions& regions() const { return tables_.figures_.regions; }
+  bool MayHold(Address address) const { return regions().MayHold(address); }
   // The legal range that holds `address`.
   std::optional<Range> Find(Address address) const;
+  // Visits the offset, the value and the legal range of each aligned word that points into one.
+  void EachPointer(std::span<const std::byte> words, auto visit) const {
+    regions().EachCandidate(words, [&](size_t at, Address word) {
+      if (const std::optional<Range> range = Find(word)) visit(at, word, *range);
+    });
+  }
   // True only if the legal range that begins here is a tensor of this stream and device.
   bool IsKnownTensorOf(Address begin, StreamKey pool_stream, int device) const {
     return tables_.legal_.TagOf(begin.word()) == AllocationTables::StreamTag(pool_stream, device);

@@ -4,6 +4,8 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
+#include <span>
 
 #include "shadow/range.h"
 
@@ -29,13 +31,28 @@ class Regions {
     return range.end.word() > lowest_.load(kOrder) && range.begin.word() < highest_.load(kOrder);
   }
 
+  // Visits the offset and value of each aligned word that MayHold.
+  void EachCandidate(std::span<const std::byte> words, auto visit) const {
+    const uint64_t lowest = lowest_.load(kOrder);
+    const uint64_t width = std::max(highest_.load(kOrder), lowest) - lowest;
+    for (size_t at = 0; at + sizeof(uint64_t) <= words.size(); at += sizeof(uint64_t)) {
+      uint64_t word = 0;
+      std::memcpy(&word, &words[at], sizeof word);
+      if (word - lowest < width && IsMarked(word)) [[unlikely]]
+        visit(at, Address(word));
+    }
+  }
+
   bool MayHold(Address address) const {
-    const uint64_t region = address.word() >> kRegionBits;
-    return Spans({address, address + 1}) &&
-           (words_[region % kRegions / 64].load(kOrder) >> region % 64 & 1) != 0;
+    return Spans({address, address + 1}) && IsMarked(address.word());
   }
 
  private:
+  bool IsMarked(uint64_t address) const {
+    const uint64_t region = address >> kRegionBits;
+    return (words_[region % kRegions / 64].load(kOrder) >> region % 64 & 1) != 0;
+  }
+
   static constexpr std::memory_order kOrder = std::memory_order_relaxed;
   static constexpr int kRegionBits = 25;
   static constexpr uint64_t kRegions = 1 << 14;  // Then they wrap around.

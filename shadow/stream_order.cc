@@ -196,6 +196,19 @@ void StreamOrder::Finished(const Clock& point, Tick asked) {
   }
 }
 
+void StreamOrder::Finished(Stream& stream, Tick asked) {
+  Clock own;
+  Clock implied;
+  {
+    const Lock lock(mutex_);
+    JoinStream(own, stream);
+    JoinImplied(stream.kind == Kind::kLegacy ? own : implied, stream);
+  }
+  Finished(own, asked);
+  for (Mark& mark : implied) mark.tick = std::min(mark.tick, asked);
+  CountAsFinished(implied);
+}
+
 void StreamOrder::CountAsFinished(const Clock& point) {
   const Lock lock(mutex_);
   for (const Mark& mark : point)

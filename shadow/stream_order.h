@@ -77,6 +77,9 @@ class StreamOrder {
   // The host has learnt that work has finished. `asked` is Now() before it began to wait.
   Tick Now() const { return now_.load(std::memory_order_relaxed); }
   void Finished(const Clock& point, Tick asked = UINT64_MAX);
+  // The same for a stream's work. The driver's wait for a blocking stream does not cover what the
+  // legacy stream was given after that work, so this counts only for the order.
+  void Finished(Stream& stream, Tick asked);
   // For work that all later work follows.
   void CountAsFinished(const Clock& point);
   bool IsFinished(const Mark& mark);

@@ -229,12 +229,14 @@ class Filler {
   }
 
   void FillMirror(uint32_t table) {
-    for (size_t word = 0; word * 8 < layout_.original_bytes; ++word) {
-      const Address pointer = WordAt(parameters_, word * 8);
-      std::optional<Range> range = Find(pointer);
+    const size_t words = (layout_.original_bytes + 7) / 8;
+    for (size_t word = 0; word < words; ++word) Put(table, word, abi::kSearchMap);
+    const auto fill = [&](size_t at, Address pointer) {
+      std::optional<Range> range = request_.find(pointer);
       if (range && request_.views != nullptr) range = request_.views->Narrowed(pointer, *range);
-      Put(table, word, range ? AsBounds(*range) : abi::kSearchMap);
-    }
+      if (range) Put(table, at / 8, AsBounds(*range));
+    };
+    request_.map.regions().EachCandidate(parameters_.first(words * 8), fill);
   }
 
   const BoundsRequest& request_;

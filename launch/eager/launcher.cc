@@ -30,6 +30,7 @@
 #include "launch/twins/kernels.h"
 #include "launch/values/values.h"
 #include "report/suppressor.h"
+#include "report/operators.h"
 
 namespace cushadow::launch {
 namespace {
@@ -181,6 +182,7 @@ class EagerLaunch {
         NoteForRaces(*stream, facts, footprint);
       }
     }
+    report::NoteOperator(facts.launched_at, request_.activity);
     const uint64_t id = TheHistory().Add(std::move(facts), parameters);
     if (choice_.to_time != 0) TheSampler().Time(choice_, id);
     return id;

@@ -55,8 +55,9 @@ class Roots {
     for (const sass::Root& root : layout.roots) {
       if (root.kind == sass::Root::Kind::kParameter) map.Prefetch(WordAt(parameters, root.place));
     }
-    for (size_t at = 0; layout.mirror_offset && at + 8 <= parameters.size(); at += 8)
-      map.Prefetch(WordAt(parameters, at));
+    if (!layout.mirror_offset) return;
+    map.figures().regions.EachCandidate(parameters,
+                                        [&](size_t /*at*/, Address word) { map.Prefetch(word); });
   }
 
   Address Value(sass::RootId root) const { return roots_[root].value; }

@@ -31,12 +31,11 @@ class SignatureReader {
     Mix(signature_.shape, uint64_t{request_.shared_bytes} << 32 | request_.device);
     ReadRoots();
     if (layout_.has_tiles) ReadTensorMaps();
-    for (size_t at = 0; layout_.mirror_offset && at + 8 <= layout_.original_bytes; at += 8) {
-      const Address word = WordAt(parameters_, at);
-      const std::optional<Range> range = map_.Find(word);
-      if (!range) continue;
-      Mix(signature_.shape, at);
-      Note(word, range);
+    if (layout_.mirror_offset) {
+      map_.EachPointer(parameters_, [&](size_t at, Address word, Range range) {
+        Mix(signature_.shape, at);
+        Note(word, range);
+      });
     }
     for (const sass::Parameter& each : layout_.parameters) {
       uint64_t value = 0;

@@ -13,6 +13,7 @@
 #include "launch/races/races.h"
 #include "launch/values/values.h"
 #include "report/channel.h"
+#include "report/operators.h"
 
 namespace cushadow::launch {
 namespace {
@@ -33,6 +34,7 @@ class EagerCopy {
         NoteCapturedTransfer(CapturedGraph(request_.stream), each, device_);
       return;
     }
+    if (!ProcessOptions().watching()) Work();  // Always here, so that its stack is known again.
     for (const Transfer& each : request_.transfers) Judge(each);
     if (bad_) return;
     for (const Transfer& each : request_.transfers) ReleaseGuardedPages(each);
@@ -79,6 +81,7 @@ class EagerCopy {
                .activity = request_.activity,
                .stream = reinterpret_cast<uint64_t>(request_.stream),
                .device = device_};
+      report::NoteOperator(work_->queued_at, request_.activity);
     }
     return *work_;
   }
@@ -101,9 +104,9 @@ class EagerCopy {
     TheStreamRaces().Note(*stream_, footprint_, std::move(evidence));
   }
 
-  bool Report(report::Finding finding) const {
+  bool Report(report::Finding finding) {
     finding.actor.call = request_.call;
-    finding.actor.launched_at = report::CaptureStack();
+    finding.actor.launched_at = Work().queued_at;
     finding.actor.activity = request_.activity;
     return ReportFinding(finding);
   }

@@ -15,7 +15,7 @@ uint64_t History::Add(LaunchFacts&& facts, std::span<const std::byte> parameters
     next_byte_ += left;
   std::copy_n(parameters.data(), parameters.size(), &bytes_.span()[next_byte_ % kBytes]);
   const uint64_t id = entries_.end();
-  entries_.Push({std::move(facts), next_byte_, parameters.size()});
+  entries_.Emplace(std::move(facts), next_byte_, parameters.size());
   AllStamps().ClearAheadOf(id);
   next_byte_ += parameters.size();
   // The next entry lets go of its twin, whose count of references lies just before it.

@@ -29,6 +29,8 @@ constinit std::atomic<pid_t> running_in{0};
 
 Monitor* Monitor::Running() { return running_in == getpid() ? running.load() : nullptr; }
 
+bool Monitor::MayBeRunning() { return running.load(std::memory_order_relaxed) != nullptr; }
+
 bool Monitor::Start() {
   auto& monitor = PerProcess<Monitor>();
   if (monitor.started_ || monitor.started_.exchange(true)) return false;

@@ -19,6 +19,8 @@ class Monitor {
   // The rest is async-signal-safe.
   // Null unless this very process has started one. Costs a system call.
   static Monitor* Running();
+  // Cheaper, but also true in a child of the process that it runs in.
+  static bool MayBeRunning();
 
   // Has the thread settle and close the findings. Gives up, rather than hang, if the caller holds a
   // lock that the thread needs. Returns whether the process has failed.

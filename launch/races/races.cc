@@ -23,10 +23,11 @@ bool HostCanReach(shadow::MapView& map, Address pointer) {
 
 bool HasHostPointer(std::span<const std::byte> parameters) {
   shadow::MapView map;
-  for (size_t at = 0; at + sizeof(uint64_t) <= parameters.size(); at += sizeof(uint64_t)) {
-    if (HostCanReach(map, WordAt(parameters, at))) return true;
-  }
-  return false;
+  bool found = false;
+  map.EachPointer(parameters, [&](size_t /*at*/, Address word, shadow::Range /*range*/) {
+    found = found || HostCanReach(map, word);
+  });
+  return found;
 }
 
 }  // namespace
@@ -81,6 +82,12 @@ void NoteUpload(shadow::Range source, const Evidence& copy) {
 
 void NoteFinished(const shadow::StreamOrder::Clock& point, shadow::StreamOrder::Tick asked) {
   shadow::Order().Finished(point, asked);
+  ReportRaces();
+}
+
+void NoteFinished(const std::shared_ptr<shadow::StreamOrder::Stream>& stream,
+                  shadow::StreamOrder::Tick asked) {
+  if (stream) shadow::Order().Finished(*stream, asked);
   ReportRaces();
 }
 

@@ -35,6 +35,8 @@ void NoteUpload(shadow::Range source, const Evidence& copy);
 // settles.
 void NoteFinished(const shadow::StreamOrder::Clock& point,
                   shadow::StreamOrder::Tick asked = UINT64_MAX);
+void NoteFinished(const std::shared_ptr<shadow::StreamOrder::Stream>& stream,
+                  shadow::StreamOrder::Tick asked);
 void ReportRaces();
 // For on_settled: the context is idle, whether or not the program knows.
 void ReportRacesIn(const Context& idle);

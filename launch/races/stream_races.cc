@@ -9,6 +9,7 @@
 #include "launch/twins/parameters.h"
 #include "report/channel.h"
 #include "shadow/map_view.h"
+#include "base/prefetch_trace.h"
 
 namespace cushadow::launch {
 namespace {
@@ -34,12 +35,9 @@ std::optional<report::Allocation> AllocationOfBoth(const Use& earlier) {
 }  // namespace
 
 Footprint WithPicked(Footprint footprint, std::span<const std::byte> parameters) {
-  const shadow::MapView map;
-  for (size_t at = 0; at + sizeof(uint64_t) <= parameters.size(); at += sizeof(uint64_t)) {
-    const Address word = WordAt(parameters, at);
-    if (const auto range = map.Find(word))
-      footprint.Append({word, range->begin, range->end, footprint.picked()});
-  }
+  shadow::MapView().EachPointer(parameters, [&](size_t /*at*/, Address word, shadow::Range range) {
+    footprint.Append({word, range.begin, range.end, footprint.picked()});
+  });
   return footprint;
 }
 
@@ -139,6 +137,7 @@ Measurement StreamRaces::Note(const Launch& launch, const Measurable& kernel) {
 
   ClearIfLarge(wishes_);
   Wish& wish = wishes_[launch.place];
+  PrefetchTrace::Note(wish);
   Reach reach = wish.launches > 0 ? wish.reach : Reach::kNone;
   if (reach == Reach::kNone && ProcessOptions().deep()) reach = Reach::kPrefix;
   for (const Conflict& each : conflicts) {
@@ -160,7 +159,7 @@ Measurement StreamRaces::Note(const Launch& launch, const Measurable& kernel) {
   for (Use& use : uses) use.evidence = measurement.evidence;
   for (const Conflict& each : conflicts)
     Suspect(each.earlier, *each.later, each.between, launch.stream);
-  for (Use& use : uses) log_.Add(launch.mark, std::move(use));
+  log_.Add(launch.mark, {uses.data(), uses.size()});
   return measurement;
 }
 
@@ -184,7 +183,7 @@ void StreamRaces::Note(const Order::Stream& stream, const Footprint& footprint, 
   log_.EachConflict(stream, mark, uses,
                     [&](const Use& earlier, const Use& later) ABSL_EXCLUSIVE_LOCKS_REQUIRED(
                         mutex_) { Suspect(earlier, later, Between::kStreams, stream); });
-  for (Use& use : uses) log_.Add(mark, std::move(use));
+  log_.Add(mark, {uses.data(), uses.size()});
 }
 
 std::vector<std::pair<uint64_t, Reach>> StreamRaces::TakeWishes(

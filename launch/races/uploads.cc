@@ -41,6 +41,10 @@ std::optional<report::Finding> Uploads::Compare(const Upload& upload) {
     return std::nullopt;
   const std::string now = SampleOf(upload.source);
   if (now == upload.sample) return std::nullopt;
+  // cuSOLVER sends parts of its workspace that it will not use, and goes on working in them.
+  const report::StackId here = report::CaptureStack();
+  if (report::IsOfNvidiaLibrary(upload.work.queued_at) && report::IsOfNvidiaLibrary(here))
+    return std::nullopt;
   uint64_t rest = std::ranges::mismatch(now, upload.sample).in1 - now.begin();
   std::optional<Address> changed;
   EachSampled(upload.source, [&](Address begin, uint64_t bytes) {
@@ -55,7 +59,7 @@ std::optional<report::Finding> Uploads::Compare(const Upload& upload) {
                          .access = {{report::Operation::kRead, upload.source.begin,
                                      upload.source.end - upload.source.begin}},
                          .other = {{.actor = {.call = "a write by the host",
-                                              .launched_at = report::CaptureStack()},
+                                              .launched_at = here},
                                     .access = {report::Operation::kWrite, changed.value(), 1}}},
                          .address = *changed},
       upload.scope};

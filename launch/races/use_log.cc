@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/shared_pages.h"
+
 namespace cushadow::launch {
 namespace {
 
@@ -62,22 +64,27 @@ void UseLog::Log::EachUse(Address begin, Order::Tick after,
 UseLog::Log& UseLog::LogOf(const Order::Mark& mark) {
   auto log = std::ranges::find(
       logs_, mark.timeline, [](const Log& each) -> auto& { return each.last.timeline; });
-  if (log == logs_.end()) return logs_.emplace_back(Log{mark});
+  if (log == logs_.end()) return logs_.emplace_back(Log{mark, std::exchange(spare_, {})});
   log->last.tick = std::max(log->last.tick, mark.tick);
   return *log;
 }
 
-void UseLog::Add(const Order::Mark& mark, Use use) {
+void UseLog::Add(const Order::Mark& mark, std::span<Use> uses) {
+  if (uses.empty()) return;
   Log& log = LogOf(mark);
   // Two threads that share a stream may come here out of turn.
-  if (!log.uses.empty() && log.uses.back().tick > use.tick) return;
-  if (log.uses.size() == kMostUses) {
+  if (!log.uses.empty() && log.uses.back().tick > mark.tick) return;
+  if (log.uses.size() >= kMostUses) {
     log.uses.erase(log.uses.begin(), log.uses.begin() + kMostUses / 2);
     log.index.clear();
     log.indexed = 0;
   }
-  if (use.flag) log.last_flag = use.tick;
-  log.uses.push_back(std::move(use));
+  for (Use& use : uses) {
+    if (use.flag) log.last_flag = use.tick;
+    log.uses.push_back(std::move(use));
+  }
+  const auto* next = reinterpret_cast<const char*>(log.uses.data() + log.uses.size());
+  for (size_t at = 0; at < 4 * sizeof(Use); at += kCacheLineBytes) __builtin_prefetch(next + at, 1);
 }
 
 void UseLog::Add(std::shared_ptr<const ReplayUses> replay) {
@@ -151,7 +158,12 @@ void UseLog::Forget(const Order::Clock& point) {
 }
 
 void UseLog::DropFinished() {
-  std::erase_if(logs_, [](const Log& log) { return shadow::Order().IsFinished(log.last); });
+  std::erase_if(logs_, [&](Log& log) {
+    if (!shadow::Order().IsFinished(log.last)) return false;
+    log.uses.clear();
+    if (log.uses.capacity() > spare_.capacity()) spare_.swap(log.uses);
+    return true;
+  });
 }
 
 }  // namespace cushadow::launch

@@ -55,7 +55,7 @@ class UseLog {
   using Order = shadow::StreamOrder;
   using Visit = absl::FunctionRef<void(const Use& earlier, const Use& later)>;
 
-  void Add(const Order::Mark& mark, Use use);
+  void Add(const Order::Mark& mark, std::span<Use> uses);  // Moves them.
   void Add(std::shared_ptr<const ReplayUses> replay);
 
   // Visits the conflicts of work at `mark` on `stream` with earlier work that it does not follow.
@@ -90,6 +90,7 @@ class UseLog {
                     absl::FunctionRef<void(Log&, Order::Tick followed)> visit);
 
   std::vector<Log> logs_;
+  std::vector<Use> spare_;  // Empty. Its memory saves the next log from growing again.
 };
 
 }  // namespace cushadow::launch

@@ -1,6 +1,7 @@
 #include "report/stacks/stack.h"
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <string_view>
 #include <tuple>
@@ -77,13 +78,15 @@ struct Table {
   absl::flat_hash_map<uint64_t, StackId> by_hash ABSL_GUARDED_BY(mutex);
 };
 
+constinit std::atomic<uint32_t> newest_stack{0};
+
 [[gnu::cold]] StackId InternStack(NativeStackId native, uint64_t shortcut, uint64_t generation) {
   Frames frames{ReturnAddresses(native), PerProcess<PythonFrames>().OfThisThread(generation)};
   uint64_t hash = absl::HashOf(frames.native);
   for (const SharedFrame& frame : frames.python) hash = absl::HashOf(hash, frame->hash);
   auto& table = PerProcess<Table>();
   const Lock lock(table.mutex);
-  const StackId id{table.stacks.Intern(hash, [&] { return std::move(frames); })};
+  const StackId id{table.stacks.Intern(hash, [&] { return ++newest_stack, std::move(frames); })};
   ClearIfLarge(table.by_hash);
   if (table.generation == generation) table.by_hash[shortcut] = id;
   return id;
@@ -132,6 +135,8 @@ StackId CaptureFrames(NativeDepth depth, size_t most_under_python) {
 StackId CaptureStack(NativeDepth depth) { return CaptureFrames(depth, kMaxFramesUnderPython); }
 
 StackId CaptureOuterStack(NativeDepth depth) { return CaptureFrames(depth, 0); }
+
+uint32_t NewestStack() { return newest_stack.load(std::memory_order_relaxed); }
 
 Stack ResolveStack(StackId id) {
   const auto [native, python] = FramesOf(id);

@@ -21,6 +21,9 @@ StackId CaptureStack(NativeDepth depth = NativeDepth::kDeep) CUSHADOW_SLOW;
 // Cheaper: it keeps native frames only on a thread that has no Python frames.
 StackId CaptureOuterStack(NativeDepth depth = NativeDepth::kDeep) CUSHADOW_SLOW;
 
+// Changes whenever a stack is captured for the first time.
+uint32_t NewestStack();
+
 // Native and Python frames in call order, without the interpreter's frames or our own.
 Stack ResolveStack(StackId id) CUSHADOW_SLOW;
 

@@ -25,6 +25,15 @@ def test_launch_that_went_around_is_unchecked(run, cupti):
     assert [summary[n] for n in ("checked_launches", "launches", "cupti_launches")] == [1, 2, 2]
 
 
+@pytest.mark.parametrize(
+    ("kernel", "options", "count"), [("own_kernel", [], None), ("", ["--fail-on-unchecked"], 8201)]
+)
+def test_late_launch_that_went_around_is_unchecked(run, cupti, kernel, options, count):
+    summary = run.checked(PYTHON, SCRIPT, "late_launch", cupti, kernel, options=options).summary
+    assert summary["unchecked"] == [{"kernel": "fill", "reason": WENT_AROUND, "launches": 1}]
+    assert summary.get("cupti_launches") == count
+
+
 def test_memory_and_modules_that_went_around_are_known(run, cupti):
     result = run.checked(PYTHON, SCRIPT, "allocation", options=[f"--cupti={cupti}"])
     assert result.stdout == "[1, 2, 3, 4]\n", result

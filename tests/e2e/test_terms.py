@@ -107,6 +107,8 @@ def test_the_rule_for_a_frameworks_kernel_spares_other_lines(whole):
         ("embedding", "aten::embedding", 50),
         ("embedding", "aten::embedding", -1),
         ("embedding", "aten::embedding", 1 << 40),
+        ("embedding_late", "aten::embedding", 53),
+        ("gather_after_many_launches", "aten::gather", 53),
         ("embedding_of_few", "aten::embedding", 53),
         ("embedding_by_int32", "aten::embedding", -7),
         ("subscript", "aten::index", -51),

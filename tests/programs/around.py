@@ -35,6 +35,16 @@ def one_launch(gpu):
     print(read(out, 4))
 
 
+def late_launch(gpu):
+    out = zeros(4)
+    for _ in range(8200):
+        gpu.launch("fill", 1, 1, out, 1, 1)
+    with Unseen():
+        if sys.argv[3] == "own_kernel":
+            gpu.load("kernels_sm90.cubin")
+        gpu.launch("fill", 1, 2, out, 2, 7)
+
+
 def allocation(gpu):
     with Unseen():
         out = empty(16)

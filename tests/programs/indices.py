@@ -27,6 +27,21 @@ def embed():
     return model(with_index((4, 8))).cpu()
 
 
+def embed_late():
+    """By then, operators are no longer heard."""
+    good, bad, table = torch.zeros(4, dtype=torch.int64).cuda(), with_index(4), rows()
+    for indices in [good] * 4500 + [bad]:
+        result = functional.embedding(indices, table)
+    return result
+
+
+def gather_after_many_launches():
+    indices, table, count = with_index((4, 3)), columns(), rows(torch.int32)[0]
+    for _ in range(4500):
+        count.add_(1)
+    return (table + 1).gather(1, indices)
+
+
 def rows(dtype=None):
     return torch.ones(50, 8, dtype=dtype).cuda()
 
@@ -37,6 +52,8 @@ def columns():
 
 USES = {
     "embedding": embed,
+    "embedding_late": embed_late,
+    "gather_after_many_launches": gather_after_many_launches,
     "embedding_of_few": lambda: functional.embedding(with_index(4), rows()),
     "embedding_by_int32": lambda: functional.embedding(with_index(32, torch.int32), rows()),
     "subscript": lambda: columns()[:, with_index(4)],
