@@ -14,6 +14,7 @@
 #include "launch/races/stream_races.h"
 #include "launch/values/values.h"
 #include "cupti/subscription.h"
+#include "launch/graphs/conditional_bodies.h"
 
 namespace cushadow::interpose {
 
@@ -197,6 +198,7 @@ inline constexpr auto kDestroyGraph = [](auto real, CUgraph graph) {
     launch::AllCapturedNodes().Forget(graph);
     launch::ForgetCapturedTensors(graph);
     adopted = launch::AllGraphs().AdoptGraph(graph);
+    launch::ForgetBodiesIn(graph);
   });
   return adopted ? CUDA_SUCCESS : real(graph);
 };

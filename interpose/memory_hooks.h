@@ -11,6 +11,7 @@
 #include "launch/values/values.h"
 #include "report/finding.h"
 #include "shadow/map_view.h"
+#include "launch/graphs/conditional_bodies.h"
 
 namespace cushadow::interpose {
 
@@ -201,11 +202,13 @@ inline constexpr auto kAddAllocationNode = [](auto real, CUgraphNode* node, CUgr
   return IfSucceeded(real(node, graph, after, count, block), [&] { TrackGraphBlock(*block); });
 };
 
-inline constexpr auto kAddGraphNode = [](auto real, auto... arguments) {
-  return IfSucceeded(real(arguments...), [&] {
-    const CUgraphNodeParams& node = *std::get<CUgraphNodeParams*>(std::tuple(arguments...));
+inline constexpr auto kAddGraphNode = [](auto real, CUgraphNode* out, CUgraph graph, auto... rest) {
+  return IfSucceeded(real(out, graph, rest...), [&] {
+    const CUgraphNodeParams& node = *std::get<CUgraphNodeParams*>(std::tuple(rest...));
     if (node.type == CU_GRAPH_NODE_TYPE_GRAPH)
-      launch::AllCapturedNodes().Inherit(std::get<1>(std::tuple(arguments...)), node.graph.graph);
+      launch::AllCapturedNodes().Inherit(graph, node.graph.graph);
+    if (node.type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+      launch::NoteBodies(graph, *out, {node.conditional.phGraph_out, node.conditional.size});
     if (node.type != CU_GRAPH_NODE_TYPE_MEM_ALLOC) return;
     const auto& block = node.alloc;
     TrackGraphBlock(

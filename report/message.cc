@@ -285,8 +285,8 @@ struct Wordings {
                      ThreadOf(bug.access), " with the ",
                      copy ? "asynchronous copy" : Name(bug.other.operation), " by ",
                      ThreadOf(bug.other)),
-        copy ? "let the copying thread wait for the copy's group, and then meet the other at a "
-               "barrier"
+        copy ? "wait for the copy's mbarrier; or let the copying thread wait for the copy's group, "
+               "and then meet the other at a barrier"
              : absl::StrCat("put ", bug.missing == kWarpSync ? "__syncwarp()" : "__syncthreads()",
                             " between the two")};
   }

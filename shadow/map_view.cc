@@ -69,6 +69,14 @@ std::optional<Block> MapView::BlockAround(Address address) const {
   return block != nullptr ? std::optional(*block) : std::nullopt;
 }
 
+std::optional<Range> MapView::GapAround(Address address) const {
+  const Block* before = tables_.BlockBefore(address);
+  if (before != nullptr && before->Covers(address)) return std::nullopt;
+  const auto after = tables_.blocks_.upper_bound(address);
+  return Range{before != nullptr ? before->end() + before->padding : Address(),
+               after != tables_.blocks_.end() ? after->first : Address::Highest()};
+}
+
 bool MapView::IsInPaddedBlock(Address address) const {
   const Block* block = tables_.BlockBefore(address);
   return block != nullptr && block->Covers(address);

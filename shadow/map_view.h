@@ -48,6 +48,8 @@ class ABSL_SCOPED_LOCKABLE MapView {
   std::vector<Tensor> TensorsInGraphPool(Range overlapped) const;
   // The block that holds `address`, even if it is a pool.
   std::optional<Block> BlockAround(Address address) const;
+  // From the last block before the address to the next, unless one covers it.
+  std::optional<Range> GapAround(Address address) const;
   bool IsInPaddedBlock(Address address) const;
   abi::Denials DenialsOf(const Allocation& allocation) const {
     return tables_.LegalPart(allocation).denials;

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <array>
+#include <bit>
+#include <optional>
 #include <span>
 
 #include "sass/abi/trace.h"
@@ -30,6 +32,27 @@ struct BlockTrace {
   const sass::BlockEvent& EventAt(Moment moment) const { return sites[SiteAt(moment)].event; }
   uint32_t AddressAt(Moment moment) const {
     return records[moment].operand & UINT32_MAX >> abi::kSharedShift;
+  }
+
+  uint32_t BytesAt(Moment moment) const {
+    constexpr uint32_t kUnit = 16;
+    return EventAt(moment).has_size ? (DataWordAt(moment, 1) & UINT16_MAX) * kUnit
+                                    : EventAt(moment).bytes;
+  }
+
+  // An address holds its block's rank in its upper byte. Nothing if that is another block's.
+  std::optional<uint32_t> OwnPart(Moment moment, uint32_t address) const {
+    if (address >> (32 - abi::kSharedShift) != records[moment].rank) return std::nullopt;
+    return address & UINT32_MAX >> abi::kSharedShift;
+  }
+  bool IsOwnAccessAt(Moment moment) const {
+    const sass::BlockEvent& event = EventAt(moment);
+    return event.IsAccess() &&
+           ((!event.generic && !event.IsBulk()) || OwnPart(moment, records[moment].operand));
+  }
+
+  uint32_t DataWordAt(Moment moment, size_t index) const {
+    return std::bit_cast<std::array<uint32_t, 4>>(records[moment].data)[index];
   }
 
   std::array<uint32_t, 3> IndicesAt(Moment moment) const {

@@ -39,7 +39,7 @@ class RaceCheck {
       thread_ = trace_.ThreadAt(now_);
       const sass::BlockEvent& event = trace_.EventAt(now_);
       if (event.kind == Kind::kFence) fenced_at_ = now_;
-      if (event.IsAccess() &&
+      if (trace_.IsOwnAccessAt(now_) &&
           (event.matrix_rows == 0 || thread_ % kWarpThreads < event.matrix_rows))
         Access(event);
     }
@@ -145,14 +145,18 @@ class RaceCheck {
 
   void Access(const sass::BlockEvent& event) {
     const abi::TraceRecord& record = trace_.records[now_];
-    for (uint32_t at = 0; at < event.bytes; at += cell_bytes_) {
+    const uint32_t bytes = trace_.BytesAt(now_);
+    for (uint32_t at = 0; at < bytes; at += cell_bytes_) {
       address_ = trace_.AddressAt(now_) + at;
-      if (address_ / cell_bytes_ >= cells_.size() || (event.unused_words >> at / 4 & 1) != 0)
-        continue;
+      if (address_ / cell_bytes_ >= cells_.size()) break;
+      if (event.unused_words != 0 && (event.unused_words >> at / 4 & 1) != 0) continue;
       Cell& cell = cells_[address_ / cell_bytes_];
-      if (event.kind == Kind::kStore || event.kind == Kind::kCopy) {
+      // Unlike a thread's copy, it is not one of many with the same data.
+      if (event.kind == Kind::kBulkLoad) FollowAll(cell.reads);
+      if (event.kind == Kind::kStore || event.kind == Kind::kCopy ||
+          event.kind == Kind::kBulkLoad) {
         uint32_t value = 0;
-        std::memcpy(&value, &record.data[at], cell_bytes_);
+        if (event.HasData()) std::memcpy(&value, &record.data[at], cell_bytes_);
         Write(cell, event.HasData() ? std::optional(value) : std::nullopt);
         continue;
       }

@@ -11,7 +11,7 @@ struct Conflict {
   Moment later;
   Moment earlier;
   uint32_t address;
-  bool unfinished_copy = false;  // The earlier one is a copy that its thread had not waited for.
+  bool unfinished_copy = false;  // The earlier one is a copy that no thread had waited for.
 };
 
 struct RaceVerdict {

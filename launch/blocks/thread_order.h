@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -19,7 +20,7 @@ class ThreadOrder {
 
   bool IsBefore(Moment earlier, uint32_t thread) const;
   bool IsBeforeAll(Moment earlier) const { return ended_at_[earlier] < last_meeting_; }
-  // Of a copy that its thread has not yet waited for.
+  // Of a copy that no thread has yet waited for.
   bool IsUnfinished(Moment earlier) const { return ended_at_[earlier] == kUnfinished; }
   // When the whole block last went on from a barrier.
   Moment last_meeting() const { return last_meeting_; }
@@ -35,22 +36,45 @@ class ThreadOrder {
     Clock clock;
     std::shared_ptr<const Clock> copy;    // Null once it is out of date.
     std::shared_ptr<const Clock> merged;  // The last that was brought.
+    // What the last thread to wait here knew before, and after. Null once they are out of date.
+    std::shared_ptr<const Clock> before, after;
     std::vector<uint32_t> arrived;
     std::optional<uint32_t> expected;
     bool blurred = false;  // Its meetings cannot be told apart.
+  };
+
+  // Its phases are not told apart: a wait follows all earlier arrivals and copies.
+  struct Mbarrier {
+    Place place;
+    std::vector<Moment> copies;  // That end here, and that no wait has followed yet.
+  };
+
+  // The copies of a thread, or the bulk stores of a warp.
+  struct Copies {
+    std::vector<Moment> open;                // Not yet committed.
+    std::deque<std::vector<Moment>> groups;  // Oldest first.
+
+    void Commit() { groups.push_back(std::exchange(open, {})); }
+    std::vector<Moment> TakeAllBut(size_t newest_groups);
   };
 
   struct Thread {
     std::shared_ptr<const Clock> knows;
     Place* waits_at = nullptr;
     bool waits_for_all = false;
-    std::vector<Moment> copies;              // Not yet committed.
-    std::deque<std::vector<Moment>> groups;  // Of copies, oldest first.
+    Copies copies;
+    uint32_t cluster_waits = 0;
   };
 
   void Arrive(Place& place, uint32_t thread, Moment now);
   void ArriveAtBarrier(uint32_t thread, Moment now);
   void GoOn(Thread& thread, Moment now);
+  void Meet(Place& place, uint32_t thread, Moment now);
+  void End(const std::vector<Moment>& copies, Place* told, Moment now);
+  Mbarrier& MbarrierAt(Moment now, uint32_t address);
+  void SeePhase(Mbarrier& mbarrier, Thread& thread, Moment now);
+  void AdvanceCopies(uint32_t thread, Moment now);
+  void AdvanceMbarriers(uint32_t thread, Moment now);
   static void Leave(Thread& thread);
   static bool IsComplete(Place& barrier);
 
@@ -59,6 +83,12 @@ class ThreadOrder {
   std::vector<Thread> threads_;
   std::array<Place, 16> barriers_;
   std::vector<Place> warps_;
+  std::vector<Place> warpgroups_;
+  std::vector<Copies> bulk_stores_;  // By warp.
+  std::map<uint32_t, Mbarrier> mbarriers_;
+  // All those of other blocks, which may pass an order on to any of this block's.
+  Mbarrier remote_;
+  uint32_t cluster_waits_ = 0;
   Moment last_meeting_ = 0;
 };
 

@@ -52,8 +52,7 @@ size_t KeyOf(const Twin& twin, const LaunchShape& shape) {
 
 // Counts a launch that has something to trace, but in a way that a trace would not explain.
 bool CanBeTraced(const Twin& twin, const LaunchShape& shape) {
-  constexpr std::array kObstacles{"", "it uses mbarriers, bulk copies or warpgroups' products",
-                                  "its blocks work as a cluster",
+  constexpr std::array kObstacles{"", "it uses mbarriers, bulk copies or clusters in a way that is not modelled",
                                   "it has a barrier of an unusual form"};
   const sass::Hazards& hazards = twin.layout().hazards;
   const report::SharedMemory shared = twin.Shared(shape.shared_bytes);
@@ -78,10 +77,10 @@ report::Access AccessAt(const BlockTrace& trace, Moment moment, std::array<uint3
   const sass::BlockEvent& event = trace.EventAt(moment);
   report::Access access{.operation = report::Operation::kWrite,
                         .address = Address(uint64_t{trace.AddressAt(moment)}),
-                        .bytes = event.bytes,
+                        .bytes = trace.BytesAt(moment),
                         .block = block,
                         .thread = trace.IndicesAt(moment)};
-  if (event.kind == kLoad) access.operation = report::Operation::kRead;
+  if (event.kind == kLoad || event.kind == kBulkStore) access.operation = report::Operation::kRead;
   if (event.kind == kAtomic) access.operation = report::Operation::kAtomic;
   AddSource(trace.sites[trace.SiteAt(moment)].place, access);
   return access;

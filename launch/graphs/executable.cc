@@ -35,10 +35,15 @@ Executable::Executable(CUgraph graph, bool device_launches)
     : graph(graph),
       context_(AllContexts().Current()),
       replay_(context_ ? context_->TakeReplaySlot() : ReplaySlot()),
-      device_launches_(device_launches) {}
+      device_launches_(device_launches) {
+  if (!device_launches || replay_.record == nullptr) return;
+  standing_replay_ = TheHistory().Keep({{.epoch = kPresentEpoch, .launched_at = report::CaptureStack()}}, {});
+  *replay_.record = {abi::kEmptySnapshot, *standing_replay_};
+}
 
 Executable::~Executable() {
   NoteChange();
+  if (standing_replay_) TheHistory().Release(*standing_replay_);
   if (replay_.address != 0) context_->ReturnReplaySlot(replay_);
 }
 
@@ -165,6 +170,8 @@ CUresult Executable::SetKernel(CUgraphExec handle, CUgraphNode node,
 void Executable::SetTransfer(CUgraphNode node, const Transfer& transfer) {
   const auto inner = std::ranges::find_if(
       parts_, [&](const auto& each) { return each.second.transfers.contains(node); });
+  const auto conditional = [](const auto& each) { return each.second.conditional; };
+  if (inner == parts_.end() && std::ranges::any_of(parts_, conditional)) return;  // It is in a body.
   (inner != parts_.end() ? inner->second : parts_[node])
       .transfers.insert_or_assign(node, GraphCopy(transfer, DeviceOf(context_.get())));
   values_.SetTensors({});
@@ -223,7 +230,7 @@ void Executable::Prepare(CUgraphExec handle, CUstream stream) {
       AllContexts().WithoutGreen(current) == context_->handle() ? current : context_->handle());
   if (!memory_ || memory_->HasChanged()) {
     memory_.emplace(parts_);
-    RenewBounds(handle);
+    if (!device_launches_) RenewBounds(handle);
     if (!CheckTransfers(parts_)) memory_.reset();
     order_.reset();
     values_.Forget();
@@ -237,7 +244,7 @@ void Executable::Prepare(CUgraphExec handle, CUstream stream) {
     Reinstall(handle, kernel, measurement);
   };
   races_.Note(context_, mark, here, edition_ == Edition::kQuiet,
-              addressable_ ? std::optional<ReplayRaces::Install>(install) : std::nullopt);
+              addressable_ && !device_launches_ ? std::optional<ReplayRaces::Install>(install) : std::nullopt);
   if (const absl::Status status = Announce(stream, mark, here); !status.ok())
     return Withdraw(handle, status);
   for (GraphKernel* kernel : Plan().constant_readers()) {
@@ -276,7 +283,7 @@ void Executable::PlanOrder(CUstream stream) {
   order_.emplace(stream);
   races_.Plan(shape_, parts_, stream);
   for (const auto& [owner, part] : parts_) {
-    if (!part.enabled) continue;
+    if (!part.enabled || part.conditional) continue;
     order_->AddEvents(part.awaited, part.recorded);
     for (const auto& kernel : part.kernels) AddTo(*order_, *kernel);
     for (const auto& [node, transfer] : part.transfers)
@@ -334,7 +341,7 @@ absl::Status Executable::Announce(CUstream stream, shadow::StreamOrder::Mark mar
   last_replay_ = TheHistory().Add(std::move(facts), {});
   const abi::Replay replay{*snapshot, *last_replay_};
   if (!direct) return AnnounceInOrder(stream, replay);
-  *replay_.record = replay;
+  if (!device_launches_) *replay_.record = replay;
   return absl::OkStatus();
 }
 
@@ -348,7 +355,8 @@ absl::Status Executable::AnnounceInOrder(CUstream stream, const abi::Replay& rep
                                           : replay_.address + i * sizeof(uint64_t);
     writes[i].writeValue.value64 = stamps ? 1 : words[i];
   }
-  const std::span needed = std::span(writes).last(edition_ == Edition::kQuiet ? 1 : writes.size());
+  const bool only_stamps = edition_ == Edition::kQuiet || device_launches_;
+  const std::span needed = std::span(writes).last(only_stamps ? 1 : writes.size());
   return DriverStatus(CUSHADOW_DRIVER(cuStreamBatchMemOp)(stream, needed.size(), needed.data(), 0),
                       "announce its replay");
 }

@@ -74,6 +74,9 @@ class Executable {
   const std::shared_ptr<Context> context_;
   const ReplaySlot replay_;
   const bool device_launches_;
+  // No host comes before a launch by the device. So all replays go by this one in the History, and
+  // ask about any access outside the first bounds.
+  std::optional<uint64_t> standing_replay_;
   GraphParts parts_;
   bool addressable_ = true;            // Whether our kernels' nodes are those of `graph`.
   std::optional<GraphMemory> memory_;  // None if all nodes are to be looked at.

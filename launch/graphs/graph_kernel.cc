@@ -72,11 +72,12 @@ absl::Status GraphKernel::Prepare(const GraphSetting& setting) {
   if (launch_.ctx != nullptr && AllContexts().WithoutGreen(launch_.ctx) != context_->handle()) {
     return absl::UnimplementedError("it belongs to another context than its graph");
   }
-  if (setting.device_launches) return absl::UnimplementedError("the device may launch its graph");
   if (IsUpdatedByDevice()) return absl::UnimplementedError("the device may change its arguments");
   CUSHADOW_ASSIGN_OR_RETURN(const std::shared_ptr<Twin> twin,
                             kernel_->TwinIn(context_, std::nullopt, MayLoadInto));
   if (twin->function() == nullptr) return absl::OkStatus();
+  if (setting.device_launches && twin->has_constants())
+    return absl::UnimplementedError("it reads constants, and the device may launch its graph");
   Parameters parameters(twin->layout());
   CUSHADOW_RETURN_IF_ERROR(parameters.Take(launch_.kernelParams, launch_.extra));
   bytes_.assign(parameters.original().begin(), parameters.original().end());

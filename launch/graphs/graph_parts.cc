@@ -6,6 +6,7 @@
 #include "launch/driver/devices.h"
 #include "launch/driver/driver.h"
 #include "launch/graphs/graph_shape.h"
+#include "launch/graphs/conditional_bodies.h"
 
 namespace cushadow::launch {
 namespace {
@@ -47,6 +48,14 @@ void GraphPart::Read(CUgraphNode node, const GraphSetting& setting) {
   } else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
              CUSHADOW_DRIVER(cuGraphChildGraphNodeGetGraph)(node, &child) == CUDA_SUCCESS) {
     for (CUgraphNode inner : NodesOf(child)) Read(inner, setting);
+  } else if (const auto bodies =
+                 type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? BodiesOf(node) : std::nullopt) {
+    conditional = true;
+    for (CUgraph body : *bodies) {
+      GraphSetting inside = setting;
+      inside.source = body;
+      for (CUgraphNode inner : NodesOf(body)) Read(inner, inside);
+    }
   } else if (type == CU_GRAPH_NODE_TYPE_KERNEL || type == CU_GRAPH_NODE_TYPE_GRAPH ||
              type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
     ++hidden;
@@ -59,7 +68,7 @@ void GraphPart::Read(CUgraphNode node, const GraphSetting& setting) {
   may_wait |= std::ranges::count(kPlain, type) == 0 && type != CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
               type != CU_GRAPH_NODE_TYPE_MEM_FREE;
   copies |= type == CU_GRAPH_NODE_TYPE_MEMCPY;
-  ReadWithoutKernels(node, type, setting, *this);
+  if (!conditional) ReadWithoutKernels(node, type, setting, *this);
 }
 
 CUresult SetInGraph(const GraphKernel& kernel, const CUDA_KERNEL_NODE_PARAMS& launch) {

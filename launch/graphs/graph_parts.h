@@ -19,11 +19,12 @@ struct GraphPart {
   std::vector<std::unique_ptr<GraphKernel>> kernels;
   absl::flat_hash_map<CUgraphNode, GraphCopy> transfers;
   std::vector<CUevent> awaited, recorded;
-  int hidden = 0;  // Conditional bodies, and whatever else the driver does not show.
+  int hidden = 0;  // Nodes whose kernels the driver does not show.
   bool copies = false;
   bool may_wait = false;  // For the host or for a word, or tell either how far it has come.
   bool plain = true;      // We would hear of any change to it, and it can be instantiated twice.
   bool enabled = true;
+  bool conditional = false;  // Some of its work may not run, so only what does run is judged.
 };
 using GraphParts = absl::flat_hash_map<CUgraphNode, GraphPart>;
 

@@ -6,6 +6,8 @@
 #include "launch/coverage/fallbacks.h"
 #include "launch/driver/driver.h"
 #include "shadow/pageable.h"
+#include "launch/twins/parameters.h"
+#include "shadow/map_view.h"
 
 namespace cushadow::launch {
 namespace {
@@ -45,6 +47,20 @@ std::optional<shadow::Range> ForeignRange(Address address, const Context& contex
         "kernels use pageable host memory, as this system allows; only the bounds of its mappings "
         "are checked");
   return pages;
+}
+
+std::optional<shadow::Range> PossibleHeapAround(Address address, const Context& context) {
+  constexpr size_t kUsualLimit = 8 << 20;
+  if (!CouldBePointer(address) || shadow::IsReadableOnHost(address)) return std::nullopt;
+  size_t bytes = kUsualLimit;
+  {
+    const ScopedContext scope(context.handle());
+    CUSHADOW_DRIVER(cuCtxGetLimit)(&bytes, CU_LIMIT_MALLOC_HEAP_SIZE);
+  }
+  const std::optional<shadow::Range> gap = shadow::MapView().GapAround(address);
+  if (!gap) return std::nullopt;
+  return shadow::Range{address - std::min<uint64_t>(bytes, address - gap->begin),
+                       address + std::min<uint64_t>(bytes, gap->end - address)};
 }
 
 }  // namespace cushadow::launch

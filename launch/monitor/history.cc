@@ -54,9 +54,11 @@ void History::Release(uint64_t id) {
 std::optional<PastLaunch> History::Find(const abi::Post& post) {
   std::optional<PastLaunch> launch = Find(post.launch);
   if (!launch || post.replay == post.launch) return launch;
-  const PastLaunch replay = Find(post.replay)
-                                .value_or(PastLaunch{{.epoch = shadow::Allocations().Now(),
-                                                      .scope = report::CurrentScope()}});
+  PastLaunch replay = Find(post.replay).value_or(PastLaunch{{.epoch = kPresentEpoch}});
+  if (replay.epoch == kPresentEpoch) {
+    replay.epoch = shadow::Allocations().Now();
+    replay.scope = report::CurrentScope();
+  }
   launch->captured_at = std::exchange(launch->launched_at, replay.launched_at);
   launch->epoch = replay.epoch;
   launch->scope = replay.scope;

@@ -54,6 +54,9 @@ struct PastLaunch : LaunchFacts {
   std::vector<std::byte> parameters;  // The original's and, if it was checked, each class's ranges.
 };
 
+// For a replay whose time is not known.
+inline constexpr shadow::Epoch kPresentEpoch = UINT64_MAX;
+
 inline constexpr std::string_view kForgottenKernel = "(launched too long ago to be known)";
 
 // The latest launches, kept until a post or a fault may ask about them. Thread-safe.

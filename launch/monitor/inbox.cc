@@ -17,14 +17,22 @@ void Inbox::AddPost(const abi::Post& post, uint32_t flags) {
   added_posts_.emplace_back(post).flags = flags;
 }
 
+bool Inbox::IsNewlyListed(const abi::Post& post, bool retracted) {
+  const Lock lock(mutex_);
+  ClearIfLarge(listed_);
+  return listed_.insert({post.launch, post.replay, retracted}).second;
+}
+
 void Inbox::Retract(const abi::Post& post, const std::optional<PastLaunch>& launch,
                     std::string_view reason) {
-  {
-    const Lock lock(mutex_);
-    ClearIfLarge(retracted_);
-    if (!retracted_.insert({post.launch, post.replay}).second) return;
-  }
-  TheCoverage().Retract(launch ? launch->twin->name() : kForgottenKernel, reason);
+  if (IsNewlyListed(post, true))
+    TheCoverage().Retract(launch ? launch->twin->name() : kForgottenKernel, reason);
+}
+
+void Inbox::NotePartlyChecked(const abi::Post& post, const std::optional<PastLaunch>& launch,
+                              std::string_view reason) {
+  if (IsNewlyListed(post, false))
+    TheCoverage().CountPartlyChecked(launch ? launch->twin->name() : kForgottenKernel, reason);
 }
 
 // Blame searches the freed allocations, which a bug that stays must not cause at each launch.

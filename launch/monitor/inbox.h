@@ -28,8 +28,11 @@ class Inbox {
   // The post's launch was counted as checked, and no longer is.
   void Retract(const abi::Post& post, const std::optional<PastLaunch>& launch,
                std::string_view reason);
+  void NotePartlyChecked(const abi::Post& post, const std::optional<PastLaunch>& launch,
+                         std::string_view reason);
 
  private:
+  bool IsNewlyListed(const abi::Post& post, bool retracted);
   void Sort(const abi::Post& post, int device, Visit visit)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(rank::kFindings);
   bool IsRepeat(const abi::Post& post, const PastLaunch& launch)
@@ -40,8 +43,8 @@ class Inbox {
 
   Mutex<rank::kTable> mutex_;
   std::vector<abi::Post> added_posts_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_set<std::pair<uint64_t, uint64_t>> retracted_
-      ABSL_GUARDED_BY(mutex_);  // Launches, and their replays.
+  absl::flat_hash_set<std::tuple<uint64_t, uint64_t, bool>> listed_
+      ABSL_GUARDED_BY(mutex_);  // Launches, their replays, and whether they were retracted.
 };
 
 Inbox& TheInbox();

@@ -19,7 +19,6 @@
 #include "launch/monitor/posts.h"
 #include "launch/monitor/view_judge.h"
 #include "launch/twins/parameters.h"
-#include "shadow/pageable.h"
 #include "shadow/ruling.h"
 
 namespace cushadow::launch {
@@ -124,7 +123,8 @@ class Answerer {
     const std::optional<PastLaunch> launch = TheHistory().Find(post);
     Case asked(post, launch, context.device());
     if (launch) JudgeSides(post, *launch, asked, dialogue);
-    if (const std::string_view doubt = Doubt(post, asked, context); !doubt.empty()) {
+    if (asked.ruling.kind == Kind::kNotInMap) LookBeyondMap(post, launch, asked, context);
+    if (const std::string_view doubt = Doubt(asked); !doubt.empty()) {
       TheInbox().Retract(post, launch, doubt);
       dialogue.verdict = abi::kRestIsUnknown;
     } else if (asked.ruling.kind == Kind::kBad || asked.ruling.kind == Kind::kNotInMap) {
@@ -182,20 +182,25 @@ class Answerer {
     return low < high && range.Contains(low);
   }
 
-  // Asks the driver about memory that the map lacks. Returns why the access cannot be judged, if
-  // so.
-  static std::string_view Doubt(const abi::Post& post, Case& asked, const Context& context) {
-    if (IsCheckingDisabled()) return kCheckingDisabled;
-    if (asked.ruling.kind == Kind::kForgotten)
-      return "it outlived what is known of the allocations at its launch";
-    if (asked.ruling.kind != Kind::kNotInMap) return "";
-    if (const std::optional<shadow::Range> range = ForeignRange(Address(post.address), context)) {
-      if (Address(post.last) < range->end) asked.ruling = {Kind::kLegal, *range};
-      return "";
+  static void LookBeyondMap(const abi::Post& post, const std::optional<PastLaunch>& launch,
+                            Case& asked, const Context& context) {
+    const Address address(post.address);
+    std::optional<shadow::Range> range = ForeignRange(address, context);
+    if (!range && Twin::DeviceHeapInUse() && !asked.was_freed) {
+      range = PossibleHeapAround(address, context);
+      if (range)
+        TheInbox().NotePartlyChecked(post, launch,
+                                     "its accesses to memory from malloc in a kernel have no bounds");
     }
-    const bool may_be_heap = Twin::DeviceHeapInUse() && CouldBePointer(Address(post.address)) &&
-                             !asked.was_freed && !shadow::IsReadableOnHost(Address(post.address));
-    return may_be_heap ? "it may use memory from malloc in a kernel" : "";
+    if (range && Address(post.last) < range->end) asked.ruling = {Kind::kLegal, *range};
+  }
+
+  // Why the access cannot be judged, if so.
+  static std::string_view Doubt(const Case& asked) {
+    if (IsCheckingDisabled()) return kCheckingDisabled;
+    return asked.ruling.kind == Kind::kForgotten
+               ? "it outlived what is known of the allocations at its launch"
+               : "";
   }
 
   absl::flat_hash_map<uint32_t, Dialogue> dialogues_;  // By abi::KeyOf.

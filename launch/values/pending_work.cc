@@ -63,15 +63,18 @@ bool PendingWork::Await() {
   using namespace std::chrono_literals;
   const auto began = std::chrono::steady_clock::now();
   const std::chrono::microseconds patience = patience_;
+  const auto less = std::max<std::chrono::microseconds>(patience / 2, 2ms);
   for (bool doubted = false;;) {
     const Look look = Query(false);
     NoteIfFault(look.error);
-    if (look.idle && doubted) patience_ = std::min(patience + patience / 8, kFullPatience);
+    const auto waited = std::chrono::steady_clock::now() - began;
+    // A kernel that waits for the program may give up by itself, as XLA's timers do after 0.1 s.
+    if (look.idle && doubted)
+      patience_ = waited > 50ms ? less : std::min(patience + patience / 8, kFullPatience);
     if (look.idle || look.overdue || look.error != CUDA_SUCCESS) return look.idle;
     doubted |= look.may_wait;
-    const auto waited = std::chrono::steady_clock::now() - began;
     if (waited > (look.may_wait ? patience : kSettleLimit)) {
-      patience_ = std::max<std::chrono::microseconds>(patience / 2, 2ms);
+      patience_ = less;
       return Query(true).idle;
     }
     if (waited > 2ms) std::this_thread::sleep_for(waited / 50);

@@ -4,6 +4,7 @@
 
 #include "sass/analysis/register_use.h"
 #include "sass/isa/opcodes.h"
+#include "sass/analysis/async_events.h"
 
 namespace cushadow::sass {
 namespace {
@@ -50,9 +51,13 @@ EventSite BarrierAt(Index index, const Instruction& instruction) {
 class Finder {
  public:
   Finder(const Kernel& kernel, const FlowGraph& graph) : kernel_(kernel), graph_(graph) {
-    for (const Instruction& each : kernel.code) {
-      yields_ |= NameOf(each) == "YIELD";
+    for (Index i = 0; i < kernel.code.size(); ++i) {
+      const Instruction& each = kernel.code[i];
+      yields_ |= NameOf(each) == "YIELD" && !IsFollowedBy(i, {"SYNCS"});
       if (NameOf(each) == "LDGDEPBAR") copy_scoreboards_ |= 1 << each.Int(field::kWriteScoreboard);
+      if (NameOf(each) != "UTMACMDFLUSH") continue;
+      for (const Field scoreboard : {field::kWriteScoreboard, field::kReadScoreboard})
+        bulk_scoreboards_ |= 1 << each.Int(scoreboard) & kAllScoreboards;
     }
   }
 
@@ -74,21 +79,41 @@ class Finder {
   }
 
  private:
+  // Closely, and in its basic block.
+  bool IsFollowedBy(Index index, std::initializer_list<std::string_view> any) const {
+    constexpr Index kClose = 8;
+    const Index end = std::min(index + kClose, graph_.blocks[graph_.block_of[index]].end);
+    return std::any_of(kernel_.code.begin() + index, kernel_.code.begin() + end,
+                       [&](const Instruction& each) { return NameBegins(each, any); });
+  }
+
+  void AddWaits(Index index, Kind kind, int scoreboards) {
+    const Instruction& each = kernel_.code[index];
+    const auto add = [&](Pred guard, int count) {
+      sites_.push_back({index, {.kind = kind, .count = static_cast<uint16_t>(count)}, guard});
+    };
+    if ((each.Int(field::kWaitMask) & scoreboards) != 0) add(kPT, 0);
+    if (NameOf(each) != "DEPBAR") return;
+    if ((each.Int(kDrainedScoreboards) & scoreboards) != 0) {
+      add(each.guard(), 0);
+    } else if (each.Has(kCounts) && (scoreboards >> each.Int(kCountedScoreboard) & 1) != 0) {
+      add(each.guard(), each.Int(kGroupsLeft));
+    }
+  }
+
   void AddOrdering(Index index) {
     const Instruction& each = kernel_.code[index];
     const std::string_view name = NameOf(each);
-    const auto add = [&](Kind kind, Pred guard, int count = 0) {
-      sites_.push_back({index, {.kind = kind, .count = static_cast<uint16_t>(count)}, guard});
-    };
-    if ((each.Int(field::kWaitMask) & copy_scoreboards_) != 0) add(Kind::kAwaitCopies, kPT);
-    if (name == "DEPBAR" && (each.Int(kDrainedScoreboards) & copy_scoreboards_) != 0) {
-      add(Kind::kAwaitCopies, each.guard());
-    } else if (name == "DEPBAR" && each.Has(kCounts) &&
-               (copy_scoreboards_ >> each.Int(kCountedScoreboard) & 1) != 0) {
-      add(Kind::kAwaitCopies, each.guard(), each.Int(kGroupsLeft));
+    const auto add = [&](Kind kind, Pred guard) { sites_.push_back({index, {kind}, guard}); };
+    AddWaits(index, Kind::kAwaitCopies, copy_scoreboards_);
+    AddWaits(index, Kind::kAwaitBulk, bulk_scoreboards_);
+    if (const std::optional<EventSite> site = AsyncEventOf(index, each)) {
+      if (site->event.IsBulk()) add(Kind::kWarpSync, kPT);
+      sites_.push_back(*site);
     }
     if (name == "LDGDEPBAR") add(Kind::kCommit, each.guard());
-    if (name == "MEMBAR") add(Kind::kFence, each.guard());
+    // The other fences are parts of instructions that have events of their own, or need none.
+    if (name == "MEMBAR" && !IsFollowedBy(index, {"FENCE", "SYNCS", "CGAERRBAR"})) add(Kind::kFence, each.guard());
     if (IsBarrier(each)) sites_.push_back(BarrierAt(index, each));
     // Where the compiler knows that a warp is together, __syncwarp is a NOP.
     if (NameBegins(each, {"NOP", "WARPSYNC", "SHFL", "MATCH", "REDUX"}) || name == "VOTE")
@@ -103,7 +128,8 @@ class Finder {
     const Instruction& instruction = kernel_.code[site.index];
     BlockEvent event{.kind = access.kind == MemoryAccess::Kind::kLoad ? Kind::kLoad : Kind::kStore,
                      .bytes = static_cast<uint8_t>(access.bytes),
-                     .matrix_rows = static_cast<uint8_t>(access.matrix_rows)};
+                     .matrix_rows = static_cast<uint8_t>(access.matrix_rows),
+                     .generic = access.generic};
     if (access.strong || access.kind == MemoryAccess::Kind::kAtomic) event.kind = Kind::kAtomic;
     if (site.destination) event.kind = Kind::kCopy;
     if (event.kind == Kind::kLoad && access.matrix_rows == 0) {
@@ -123,6 +149,7 @@ class Finder {
   const FlowGraph& graph_;
   bool yields_ = false;
   int copy_scoreboards_ = 0;
+  int bulk_scoreboards_ = 0;
   std::vector<EventSite> sites_;
 };
 
@@ -145,16 +172,16 @@ std::vector<bool> Unbreakable(const Kernel& kernel) {
 bool IsBarrier(const Instruction& instruction) { return instruction.op() == Op::kBar; }
 
 Unmodelled UnmodelledIn(const Kernel& kernel) {
-  if (std::ranges::count(kernel.attributes, AttributeId::kMbarrierOffsets, &Attribute::id) != 0)
-    return Unmodelled::kBarriersInMemory;
+  if (!kernel.architecture->tried &&
+      std::ranges::count(kernel.attributes, AttributeId::kMbarrierOffsets, &Attribute::id) != 0)
+    return Unmodelled::kAsyncOrCluster;
+  if (kernel.syncs_by_call) return Unmodelled::kUnusualBarrier;
   const std::vector<bool> unbreakable = Unbreakable(kernel);
   const Index prologue = EndOfPrologue(kernel);
   for (Index i = 0; i < kernel.code.size(); ++i) {
     const Instruction& each = kernel.code[i];
-    if (NameBegins(each, {"SYNCS", "USYNCS", "ARRIVES", "UTMA", "UBLK", "UTC", "UMEM"}) ||
-        NameOf(each).ends_with("GMMA"))
-      return Unmodelled::kBarriersInMemory;
-    if (NameBegins(each, {"UCGABAR", "STAS", "REDAS"})) return Unmodelled::kCluster;
+    if (IsAsyncOrCluster(each) && !IsUnderstood(each)) return Unmodelled::kAsyncOrCluster;
+    if (IsAsyncOrCluster(each) && unbreakable[i]) return Unmodelled::kUnusualBarrier;
     // The compiler's copies have no scoreboard of their own, but only their group's.
     if (each.op() == Op::kLdgsts && each.Int(field::kWriteScoreboard) != kNoScoreboard)
       return Unmodelled::kUnusualBarrier;

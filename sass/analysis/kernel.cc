@@ -1,6 +1,7 @@
 #include "sass/analysis/kernel.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "absl/strings/str_cat.h"
@@ -146,11 +147,16 @@ class Decoder {
   }
 
   absl::Status ReadDriverCall(uint32_t symbol) {
+    constexpr std::string_view kGridSync = "__cuda_syscall_CGS_sync";
+    constexpr auto kReturning =
+        std::to_array<std::string_view>({"vprintf", "malloc", "free", "cudaGraphSetConditional",
+                                         "__cuda_syscall_CGS_get_intrinsic_handle", kGridSync});
     const std::string_view name = cubin_.symbols()[symbol].name;
     if (name == "__assertfail") {
       kernel_.asserts = true;
-    } else if (name == "vprintf" || name == "malloc" || name == "free" || IsDriversCopy(name)) {
+    } else if (std::ranges::count(kReturning, name) != 0 || IsDriversCopy(name)) {
       kernel_.calls_unknown_code = true;
+      kernel_.syncs_by_call |= name == kGridSync;
     } else {
       return Refuse(absl::StrCat("it calls ", name, ", which is outside the kernel"));
     }

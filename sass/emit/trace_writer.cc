@@ -15,15 +15,16 @@ using frame::PairSlot;
 
 // In a site's descriptor, whose other bits are TraceRecord::site. That is zero in inactive threads.
 constexpr uint32_t kGenericAddress = 1 << 30;
+constexpr uint32_t kOneForWarp = 1 << 29;
 
 class TraceRoutine : SlowWriter {
  public:
   using SlowWriter::SlowWriter;
 
-  void Emit(Label start) {
+  void Emit(Label start, bool has_clusters) {
     SaveRegisters();
     ChooseThreads();
-    IfAny(kRecords, [&] { Record(); });
+    IfAny(kRecords, [&] { Record(has_clusters); });
     RestoreAndReturn(start);
   }
 
@@ -61,9 +62,16 @@ class TraceRoutine : SlowWriter {
       out_.Emit(IsShared(kOther, address_));
       out_.Emit(Logic(kRecords, kA & kB, kRecords, kOther));
     });
+    out_.Emit(TestBits(kTest, descriptor_, Imm{kOneForWarp}));
+    IfAny(kTest, [&] {
+      out_.Emit(Ballot(y_, kRecords));
+      out_.Emit(ReadSpecial(y_.high(), SpecialRegister::kLanesBelow));
+      out_.Emit(TestBits(kOther, y_, y_.high()));
+      out_.Emit(Logic(kRecords, kA & ~kB, kRecords, kOther));
+    });
   }
 
-  void Record() {
+  void Record(bool has_clusters) {
     const Reg place = x_.high();
     LoadHeader(k64, y_, offsetof(abi::LaunchHeader, device_page));
     out_.Emit(MultiplyAddWide(y_, x_, Imm{sizeof(uint32_t)}, y_, false));
@@ -80,9 +88,11 @@ class TraceRoutine : SlowWriter {
     ReadIndices(SpecialRegister::kThreadX);
     out_.Emit(ShiftAdd(last_, last_, TraceRecord::kThreadBits, w_.high()));
     out_.Emit(ShiftAdd(w_.high(), last_, TraceRecord::kThreadBits, w_));
-    out_.Emit(And(w_, descriptor_, Imm{kGenericAddress - 1}));
+    out_.Emit(And(w_, descriptor_, Imm{kOneForWarp - 1}));
     store(k64, offsetof(TraceRecord, site), w_);
-    store(k32, offsetof(TraceRecord, operand), address_);
+    out_.Emit(has_clusters ? ReadSpecial(address_.high(), SpecialRegister::kBlockInCluster)
+                           : Mov(address_.high(), kRZ));
+    store(k64, offsetof(TraceRecord, operand), address_);
     for (const auto& [at, pair] : {std::pair(0, x_), {8, last_}}) {
       out_.Emit(LoadFrame(k64, pair, frame::kTracedData + at));
       store(k64, offsetof(TraceRecord, data) + at, pair);
@@ -109,9 +119,26 @@ absl::Status TraceWriter::Prepare() {
   return absl::OkStatus();
 }
 
-void TraceWriter::Before(Index index) {
-  for (const EventSite& site : std::ranges::equal_range(sites_, index, {}, &EventSite::index))
-    EmitSite(site);
+void TraceWriter::Before(Index index) { EmitSites(index, false); }
+
+void TraceWriter::After(Index index) { EmitSites(index, true); }
+
+void TraceWriter::EmitSites(Index index, bool after) {
+  for (const EventSite& site : std::ranges::equal_range(sites_, index, {}, &EventSite::index)) {
+    if (site.event.ComesAfter() == after) EmitSite(site);
+  }
+}
+
+void TraceWriter::EmitDescriptor(const EventSite& site, Reg descriptor, Reg spare) {
+  const Imm word{(&site - sites_.data() + 1) | (site.access.generic ? kGenericAddress : 0) |
+                 (site.event.IsOfWarp() ? kOneForWarp : 0)};
+  if (!site.uniform_guard || site.guard.index == kPT.index)
+    return out_.Emit(Select(descriptor, kRZ, word, !site.guard));
+  constexpr Pred kBorrowed{0};
+  out_.Emit(SavePredicates(spare, 1 << kBorrowed.index));
+  out_.Emit(FromUniform(kBorrowed, site.guard));
+  out_.Emit(Select(descriptor, kRZ, word, !kBorrowed));
+  out_.Emit(RestorePredicates(spare, 1 << kBorrowed.index));
 }
 
 void TraceWriter::EmitSite(const EventSite& site) {
@@ -125,12 +152,15 @@ void TraceWriter::EmitSite(const EventSite& site) {
   Reg word = site.data;
   for (int at = 0; site.event.HasData() && at < access.bytes; at += 4, word = word.high())
     out_.Emit(StoreFrame(k32, frame::kTracedData + at, word));
+  if (site.event.IsBulk()) {
+    out_.Emit(Mov(address, site.uniform_data[0]));
+    out_.Emit(Mov(address.high(), site.uniform_data[1]));
+    out_.Emit(StoreFrame(k64, frame::kTracedData, address));
+  }
   out_.Emit(ShiftAdd(address, access.base, access.scale, access.uniform_base));
   if (access.offset != 0) out_.Emit(Add(address, address, Imm{access.offset}));
   if (access.generic) out_.Emit(Mov(address.high(), access.base.high()));
-  const int64_t number = &site - sites_.data() + 1;
-  out_.Emit(
-      Select(link.high(), kRZ, Imm{number | (access.generic ? kGenericAddress : 0)}, !site.guard));
+  EmitDescriptor(site, link.high(), link);
   const Assembler::Label back = out_.NewLabel();
   out_.EmitOffsetOf(link, back);
   out_.Emit(Call(), routine_);
@@ -143,7 +173,7 @@ void TraceWriter::EmitSite(const EventSite& site) {
 void TraceWriter::OutOfLine() {
   out_.Bind(routine_);
   out_.AssumeRecentWrites();
-  TraceRoutine(layout_, resources_.slow_path_pairs, out_).Emit(start_);
+  TraceRoutine(layout_, resources_.slow_path_pairs, out_).Emit(start_, kernel_.architecture->has_tma);
 }
 
 }  // namespace cushadow::sass

@@ -17,11 +17,14 @@ class TraceWriter : public Instrumentation {
 
   absl::Status Prepare() override;
   void Before(Index index) override;
+  void After(Index index) override;
   void BeforeCopy(Index index) override { Before(index); }
   void OutOfLine() override;
 
  private:
+  void EmitSites(Index index, bool after);
   void EmitSite(const EventSite& site);
+  void EmitDescriptor(const EventSite& site, Reg descriptor, Reg spare);
 
   Kernel& kernel_;
   const Resources& resources_;

@@ -230,6 +230,7 @@ enum class Op : uint16_t {
   kMulticastLoad = 0x1a4,
   kMulticastLoadFloat = 0x1a5,
   kRedgFloat = 0x1a6,
+  kMbarrier = 0x1a7,
   kAtomg = 0x1a8,
   kAtomgCas = 0x1a9,
   kQspc = 0x1aa,

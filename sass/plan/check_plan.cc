@@ -12,6 +12,7 @@
 #include "sass/image/bytes.h"
 #include "sass/isa/opcodes.h"
 #include "sass/plan/runs.h"
+#include "sass/analysis/async_events.h"
 
 namespace cushadow::sass {
 namespace {
@@ -32,7 +33,8 @@ class Planner {
   absl::StatusOr<CheckPlan> Plan(const Variant& variant) && {
     layout_ = BareLayout(kernel_, graph_, variant);
     CUSHADOW_RETURN_IF_ERROR(SelectSites(TraceAddresses(kernel_, graph_)));
-    if (layout_.hazards.unmodelled == Unmodelled::kNo)
+    if (layout_.hazards.unmodelled == Unmodelled::kNo &&
+        std::ranges::none_of(kernel_.code, IsAsyncOrCluster))
       layout_.shared_begin = OwnSharedBegin(kernel_, plan_.sites);
     NoteKinds();
     TolerateWordAtomics();

@@ -9,11 +9,11 @@ from marked import bugs_in, check_bug, check_fix, check_legal, legal_in
 from skips import NOT_ON_FAKE
 
 BLOCKS, RANDOM = PROGRAMS / "blocks.py", PROGRAMS / "random_barriers.py"
+PIPELINES = PROGRAMS / "pipelines.py"
 DEEP = ["--mode=deep"]
 UNTRACED = {
     "legal_flag": "through flags",
     "legal_flag_in_last_block": "through flags",
-    "legal_mbarrier": "mbarriers",
     "legal_reserved_shared": "through flags",
     "legal_only_in_a_graph": "only in a graph",
 }
@@ -28,6 +28,12 @@ def line_of(mark):
 def test_a_bug_is_found_and_its_fix_is_silent(run, name):
     check_bug(run, BLOCKS, name, options=[] if name.startswith("full") else DEEP)
     check_fix(run, BLOCKS, name, options=DEEP)
+
+
+@pytest.mark.parametrize("name", bugs_in(PIPELINES))
+def test_mbarriers_and_bulk_copies_are_followed(gpu, name):
+    check_bug(gpu, PIPELINES, name, options=DEEP)
+    check_fix(gpu, PIPELINES, name, options=[*DEEP, "--fail-on-unchecked"])
 
 
 @pytest.mark.parametrize("name", ["full_local_overrun", "full_shared_underrun"])

@@ -73,6 +73,7 @@ def check_correct(gpu, name, options=(), **variables):
         pytest.param("cupy_solvers", marks=NEEDS["cupy"]),
         pytest.param("two_frameworks", marks=NEEDS["cupy"]),
         pytest.param("numba_arrays", marks=NEEDS["numba"]),
+        pytest.param("numba_grid_sync", marks=NEEDS["numba"]),
     ],
 )
 def test_correct_program_is_silent(gpu, name):

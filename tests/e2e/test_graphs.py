@@ -11,6 +11,8 @@ KINDS = {
     "table_changed_between_queued_replays": "out-of-bounds",
     "freed_after_updates": "use-after-free",
     "nested_and_freed": "use-after-free",
+    "in_conditional_node": "out-of-bounds",
+    "freed_under_conditional_node": "use-after-free",
     "node_updated": "out-of-bounds",
     "graph_updated": "out-of-bounds",
 }
@@ -26,7 +28,13 @@ def test_bug_is_blamed_on_the_replay(run, name):
     assert ("free_stack" in finding["allocation"]) == (KINDS[name] == "use-after-free")
 
 
-@pytest.mark.parametrize("name", KINDS)
+def test_graph_that_the_device_may_launch_is_checked(run):
+    finding = run.checked(PYTHON, SCRIPT, "for_the_device", "bug").finding
+    assert (finding["kind"], finding["allocation"]["size"]) == ("out-of-bounds", 12)
+    assert source_line(finding["stack"], SCRIPT).endswith("# RECORDED")
+
+
+@pytest.mark.parametrize("name", [*KINDS, "for_the_device"])
 def test_fix_is_silent_and_exact(run, name):
     native = run.native(PYTHON, SCRIPT, name, "fixed")
     result = run.checked(PYTHON, SCRIPT, name, "fixed")

@@ -10,7 +10,6 @@ UNFOLLOWED = {
     "legal_results_that_vary": "vary from run to run",
     "legal_writes_through_loaded_pointers": "not all that it",
     "legal_loaded_pointer_with_an_offset": "not all that it",
-    "legal_new_tensor_filled_through_a_loaded_pointer": "not all that it",
     "legal_end_pointer": "not all that it",
     "legal_printing_kernel": "it prints",
     "legal_exported_memory": "another process",

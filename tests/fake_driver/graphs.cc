@@ -19,6 +19,8 @@ struct CUgraphNode_st {
   size_t bytes = 0;
   std::array<void*, 5> extra{};
   std::vector<CUgraphNode> after;
+  CUgraph body = nullptr;  // Of a conditional node, which runs once if its handle is not 0.
+  bool runs = true;
 };
 
 struct CUgraph_st {
@@ -44,12 +46,12 @@ bool Fits(CUdeviceptr address, size_t bytes) {
          address + bytes <= begin + whole;
 }
 
-void Flatten(CUgraph_st& graph, CUgraphExec_st& executable) {
+void Flatten(CUgraph_st& graph, CUgraphExec_st& executable, bool runs = true) {
   for (CUgraphNode_st& node : graph.nodes) {
     if (node.child) {
-      Flatten(*node.child, executable);
+      Flatten(*node.child, executable, runs && node.runs);
     } else {
-      executable.launches.emplace_back(&node, node);
+      executable.launches.emplace_back(&node, node).second.runs = runs;
     }
   }
 }
@@ -102,6 +104,25 @@ CUresult cuGraphAddChildGraphNode(CUgraphNode* out, CUgraph graph, const CUgraph
   return CUDA_SUCCESS;
 }
 
+CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle* out, CUgraph /*graph*/,
+                                        CUcontext /*context*/, unsigned value, unsigned /*flags*/) {
+  *out = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddNode(CUgraphNode* out, CUgraph graph, const CUgraphNode* /*after*/,
+                        const CUgraphEdgeData* /*edges*/, size_t /*count*/,
+                        CUgraphNodeParams* content) {
+  if (content->type != CU_GRAPH_NODE_TYPE_CONDITIONAL) return CUDA_ERROR_NOT_SUPPORTED;
+  CUgraphNode_st& node = graph->nodes.emplace_back(CUgraphNode_st{std::make_shared<CUgraph_st>()});
+  node.type = content->type;
+  node.body = node.child.get();
+  node.runs = content->conditional.handle != 0;
+  content->conditional.phGraph_out = &node.body;
+  *out = &node;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph* child) {
   *child = node->child.get();
   return CUDA_SUCCESS;
@@ -133,7 +154,7 @@ CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to,
 }
 
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
-  *type = node->child ? CU_GRAPH_NODE_TYPE_GRAPH : node->type;
+  *type = node->child && node->body == nullptr ? CU_GRAPH_NODE_TYPE_GRAPH : node->type;
   return CUDA_SUCCESS;
 }
 
@@ -207,6 +228,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream /*stream*/) {
   static const bool skips = getenv("FAKE_SKIPS_KERNELS") != nullptr;
   const Locked state;
   for (const auto& [owner, node] : executable->launches) {
+    if (!node.runs) continue;
     if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) cushadow::fake::Copy(node.copy);
     if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) cushadow::fake::Set(node.set);
     if (node.type == CU_GRAPH_NODE_TYPE_KERNEL && !skips) state->queue.push_back(node.launch);

@@ -70,16 +70,16 @@ KERNEL count(int* out, int bug) {
   out[threadIdx.x] = total;
 }
 
-// The look before the atomic only saves time. The first round has a load of its own.
-KERNEL find_least(int* out, int bug) {
-  __shared__ int least;
-  if (threadIdx.x == 0) least = 1000;
+// Each look before the atomic only saves time.
+KERNEL count_to_limit(int* out, int bug) {
+  __shared__ int total;
+  if (threadIdx.x == 0) total = 0;
   __syncthreads();
-  auto* const look = static_cast<volatile int*>(&least);
-  if (threadIdx.x % 2 == 0 && *look < 0) return;
-  if (threadIdx.x % 2 == 1 && *look > out[threadIdx.x]) atomicMin(&least, out[threadIdx.x]);
+  int* const word = &total + out[threadIdx.x];
+  if (*static_cast<volatile int*>(&total) > 1000) return;
+  if (*static_cast<volatile int*>(word) < 1000) atomicAdd(word, 2);
   if (!bug) __syncthreads();
-  out[threadIdx.x] = least;
+  out[threadIdx.x] = total;
 }
 
 KERNEL add_floats(float* out, int) {
@@ -182,11 +182,6 @@ KERNEL lacks_caller(int* out, int bug) {
     out[threadIdx.x + 32] = out[0];
   }
   __syncthreads();
-}
-
-KERNEL with_mbarrier(int* out, int) {
-  __shared__ long long barrier;
-  if (out[0] == 1) asm volatile("mbarrier.init.b64 [%0], 1;" ::"l"(&barrier) : "memory");
 }
 
 KERNEL local_list(int* out, int from, int to) {

@@ -50,9 +50,9 @@ def read_among_atomics(bug):
     run("count", bug)
 
 
-@finds("shared-race", kernel="find_least")
+@finds("shared-race", kernel="count_to_limit")
 def read_after_atomics_that_look_first(bug):
-    run("find_least", bug)
+    run("count_to_limit", bug)
 
 
 @finds("shared-race", missing="copy-wait", says="asynchronous copy")
@@ -124,10 +124,6 @@ def legal_flag():
 
 def legal_flag_in_last_block():
     run("by_flag", 2, blocks=3)
-
-
-def legal_mbarrier():
-    run("with_mbarrier", 0)
 
 
 def legal_reserved_shared():

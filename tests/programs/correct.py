@@ -186,6 +186,24 @@ def numba_arrays():
     return total
 
 
+def numba_grid_sync():
+    import numpy
+
+    numpy.row_stack = numpy.vstack
+    from numba import cuda
+
+    @cuda.jit
+    def reverse(values):
+        at = cuda.grid(1)
+        other = values[values.size - 1 - at]
+        cuda.cg.this_grid().sync()
+        values[at] = other
+
+    values = cuda.to_device(numpy.arange(1024))
+    reverse[8, 128](values)
+    return values.copy_to_host()[::100].tolist()
+
+
 def memory_history():
     """Every allocation must be in it, also once blocks have begun to leave the quarantine."""
     for recording in (False, True):

@@ -92,6 +92,39 @@ def nested_and_freed(gpu, bug):
     return read(spare if bug else out, 8)
 
 
+def add_if_node(graph, condition):
+    """Returns its body."""
+    context, conditional = make("cuCtxGetCurrent"), 13
+    handle = make("cuGraphConditionalHandleCreate", graph, context, condition, 1)
+    content = ctypes.create_string_buffer(256)
+    struct.pack_into("i12xQ2I2Q", content, 0, conditional, handle, 0, 1, 0, context)
+    make("cuGraphAddNode_v2", graph, None, None, 0, content)
+    return ctypes.c_uint64.from_address(struct.unpack_from("Q", content, 32)[0]).value
+
+
+def in_conditional_node(gpu, bug):
+    """The body that does not run has a bug in both forms."""
+    out, graph = zeros(8), make("cuGraphCreate", 0)
+    for condition, count in (0, 9), (1, 8 + bug):
+        launch = node_of(gpu, "fill", out, count, 1)
+        make("cuGraphAddKernelNode_v2", add_if_node(graph, condition), None, 0, launch)
+    executable = make("cuGraphInstantiateWithFlags", graph, 0)  # RECORDED
+    call("cuGraphDestroy", graph)
+    call("cuGraphLaunch", executable, 0)  # CULPRIT
+    return read(out, 8)
+
+
+def freed_under_conditional_node(gpu, bug):
+    out, spare, graph = zeros(8), zeros(8), make("cuGraphCreate", 0)
+    for condition, target in (0, spare), (1, out):
+        launch = node_of(gpu, "fill", target, 8, 1)
+        make("cuGraphAddKernelNode_v2", add_if_node(graph, condition), None, 0, launch)
+    executable = make("cuGraphInstantiateWithFlags", graph, 0)  # RECORDED
+    call("cuMemFree_v2", out if bug else spare)
+    call("cuGraphLaunch", executable, 0)  # CULPRIT
+    return read(spare if bug else out, 8)
+
+
 def node_updated(gpu, bug):
     graph, node = graph_of(node_of(gpu, "fill", zeros(32), 32, 1))
     executable, out = make("cuGraphInstantiateWithFlags", graph, 0), zeros(8)
@@ -110,6 +143,18 @@ def graph_updated(gpu, bug):
     call("cuGraphExecUpdate_v2", executable, other, ctypes.create_string_buffer(64))  # RECORDED
     call("cuGraphLaunch", executable, 0)  # CULPRIT
     return read(out, 8)
+
+
+def for_the_device(gpu, bug):
+    """The row comes after the graph, whose replays no host need announce."""
+    table = array([0], "Q")
+    launch = node_of(gpu, "through_table", table, 3)
+    struct.pack_into("I", launch, 20, 1)
+    executable = make("cuGraphInstantiateWithFlags", graph_of(launch)[0], 4)  # RECORDED
+    row = array([9] * (4 - bug))
+    write(table, [row], "Q")
+    call("cuGraphLaunch", executable, 0)
+    return read(row, 3)
 
 
 if __name__ == "__main__":
