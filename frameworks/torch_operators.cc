@@ -10,13 +10,14 @@
 #include "frameworks/torch_symbols.h"
 #include "launch/coverage/fallbacks.h"
 #include "report/model.h"
-#include "report/stacks/stack.h"
+#include "report/operators.h"
+#include "launch/driver/captures.h"
 
 namespace cushadow::frameworks {
 namespace {
 
 constexpr int64_t kLaunchesWithArguments = 4096;
-constexpr int64_t kLaunchesAfterNewStack = 1024;
+constexpr int64_t kLaunchesAfterNewWork = 1024;
 
 constinit thread_local const OperatorRecord* outermost_operator = nullptr;
 constinit thread_local const OperatorRecord* outermost_step = nullptr;
@@ -25,7 +26,6 @@ constinit std::atomic<uint64_t> arguments_callback{0};
 constinit std::atomic<int64_t> launches_left{kLaunchesWithArguments};
 constinit std::atomic<bool> names_may_pause{false};
 constinit std::atomic<uint64_t> names_callback{0};
-constinit std::atomic<uint32_t> last_new_stack{0};
 constinit std::atomic<int64_t> named_launches_left{kLaunchesWithArguments};
 
 RecordCallback::Context StartOperator(const OperatorRecord& record) {
@@ -126,9 +126,8 @@ void CountLaunchForOperators() {
   if (!names_may_pause.load(kOrder)) return;
   if (arguments_callback.load(kOrder) != 0 && --launches_left == 0)
     RemoveCallback(arguments_callback.exchange(0));
-  if (const uint32_t newest = report::NewestStack(); newest != last_new_stack.load(kOrder)) {
-    last_new_stack = newest;
-    named_launches_left = std::max(named_launches_left.load(), kLaunchesAfterNewStack);
+  if (report::TakeUnheardWork() || launch::AllCaptures().any()) {
+    named_launches_left = std::max(named_launches_left.load(), kLaunchesAfterNewWork);
     if (names_callback == 0) HearNames();
   } else if (names_callback.load(kOrder) != 0 && --named_launches_left <= 0) {
     RemoveCallback(names_callback.exchange(0));

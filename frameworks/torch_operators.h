@@ -14,7 +14,7 @@ void NoteLayoutForOperators();
 report::NameId RunningOperator();
 
 // Outside deep mode, operators' arguments are read only for a process's first launches, and their
-// names only for a while after each new stack. See report/operators.h.
+// names only during captures and for a while after new work. See report/operators.h.
 void CountLaunchForOperators();
 
 }  // namespace cushadow::frameworks

@@ -58,10 +58,10 @@ void AddArgument(const Argument& argument, Json& json) {
   if (argument.member_offset) json["argument_offset"] = *argument.member_offset;
 }
 
-void AddOrigins(StackId launched_at, StackId captured_at, const Activity& activity, Json& json) {
+void AddOrigins(std::string_view work, StackId launched_at, StackId captured_at, const Activity& activity, Json& json) {
   if (captured_at != StackId::kNone) json["capture_stack"] = ToJson(captured_at);
   if (activity.forward_at != StackId::kNone) json["forward_stack"] = ToJson(activity.forward_at);
-  if (const std::string name = OperatorOf(launched_at, activity); !name.empty())
+  if (const std::string name = OperatorOf(launched_at, work, activity); !name.empty())
     json["operator"] = name;
   if (activity.step != Activity::kNoStep) json["step"] = activity.step;
 }
@@ -98,7 +98,7 @@ Json ToJson(std::span<const Launch> launches) {
                  {"stream", Hex(launch.stream)},
                  {"stack", ToJson(launch.launched_at)},
                  {"tensors", Json::array()}};
-    AddOrigins(launch.launched_at, launch.captured_at, launch.activity, json);
+    AddOrigins(launch.kernel, launch.launched_at, launch.captured_at, launch.activity, json);
     for (const auto& [argument, allocation] : launch.tensors)
       AddArgument(argument, json["tensors"].emplace_back(ToJson(allocation)));
     list.push_back(std::move(json));
@@ -161,7 +161,7 @@ Json ToJson(const Actor& actor) {
   } else {
     json.update({{"kernel", Demangle(actor.kernel)}, {"symbol", actor.kernel}});
   }
-  AddOrigins(actor.launched_at, actor.captured_at, actor.activity, json);
+  AddOrigins(actor.kernel.empty() ? actor.call : actor.kernel, actor.launched_at, actor.captured_at, actor.activity, json);
   return json;
 }
 
@@ -240,7 +240,7 @@ Record FindingRecord(const Finding& finding, const Origin& origin, const Scope& 
   field("kernel", Demangle(actor.kernel));
   field("symbol", actor.kernel);
   field("call", actor.call);
-  AddOrigins(actor.launched_at, actor.captured_at, actor.activity, json);
+  AddOrigins(actor.kernel.empty() ? actor.call : actor.kernel, actor.launched_at, actor.captured_at, actor.activity, json);
   field("tensor", finding.element);
   field("neighbour_view", finding.neighbour_view);
   if (finding.module)

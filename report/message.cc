@@ -72,7 +72,7 @@ Sentences OfFault(const Fault& fault) {
 // A framework's own operators take the current stream.
 bool MayLackStream(const Actor& side, StreamHandle stream) {
   return stream == StreamHandle() && !side.kernel.empty() &&
-         OperatorOf(side.launched_at, side.activity).empty();
+         OperatorOf(side.launched_at, side.kernel, side.activity).empty();
 }
 
 // As "rows 100 to 127", if the allocation has a dense shape.

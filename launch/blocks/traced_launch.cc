@@ -26,6 +26,7 @@ struct Table {
     uint64_t launches = 0;
     bool due = false;
     bool judged = false;
+    bool of_library = false;
   };
 
   Mutex<rank::kTable> mutex;
@@ -105,7 +106,7 @@ std::unique_ptr<TracedLaunch> TracedLaunch::Begin(const std::shared_ptr<Context>
   {
     const Lock lock(table.mutex);
     Table::Shape& known = table.shapes[key];
-    known.due |= IsDueAgain(++known.launches);
+    known.due |= IsDueAgain(++known.launches) && !known.of_library;
     if (!known.due) return nullptr;
   }
   JudgeLeftIn(*context);
@@ -137,6 +138,9 @@ abi::TraceRequest TracedLaunch::Aim(std::shared_ptr<const Twin> twin, report::Ac
   scope_ = report::CurrentScope();
   const auto blocks = static_cast<uint32_t>(BlocksOf(shape_));
   request_ = {context_->trace_address(), shape_.sizes[0], shape_.sizes[1], {1}};
+  // The program cannot change a closed library's kernel, so one block of it is enough.
+  of_library_ = report::IsOfNvidiaLibrary(actor_.launched_at);
+  if (of_library_) return request_;
   if (blocks > 1) request_.blocks[1] = blocks;
   if (blocks > 2) request_.blocks[2] = 2 + absl::HashOf(key_, this) % (blocks - 2);
   return request_;
@@ -173,6 +177,7 @@ void TracedLaunch::Judge() const {
   Table& table = TheTable();
   const Lock lock(table.mutex);
   table.shapes[key_].judged = true;
+  table.shapes[key_].of_library = of_library_;
 }
 
 bool TracedLaunch::JudgeBlock(uint32_t slot, uint32_t records) const {
@@ -196,9 +201,14 @@ bool TracedLaunch::JudgeBlock(uint32_t slot, uint32_t records) const {
     return false;
   }
   // Those libraries come as machine code, which may rely on what its own warps do.
-  const RaceVerdict verdict = FindSharedRace(trace, twin_->SharedLimit(shape_.shared_bytes),
-                                             report::IsOfNvidiaLibrary(actor_.launched_at));
+  const RaceVerdict verdict =
+      FindSharedRace(trace, twin_->SharedLimit(shape_.shared_bytes), of_library_);
   if (!verdict.race) return verdict.by_flags;
+  // Or on how long a warpgroup's product takes, as cuDNN's attention does for its next tile's number.
+  if (of_library_ && std::ranges::any_of(trace.sites, [](const auto& each) {
+        return each.event.kind == sass::BlockEvent::Kind::kGroupSync;
+      }))
+    return true;
   const Conflict& race = *verdict.race;
   report::SharedRace bug{at(race.later), at(race.earlier), twin_->Shared(shape_.shared_bytes),
                          Address(uint64_t{race.address})};

@@ -52,6 +52,7 @@ class TracedLaunch {
   std::shared_ptr<const Twin> twin_;
   report::Actor actor_;
   report::ScopeId scope_ = report::ScopeId::kNone;
+  bool of_library_ = false;  // One of NVIDIA's closed libraries launched it.
   abi::TraceRequest request_{};
 };
 

@@ -46,6 +46,7 @@ class Binding {
 
   const Footprint& footprint() const { return footprint_; }
 
+  bool notes_searches() const { return header_.notes != 0; }
   report::StackId launched_at() const { return launched_at_; }
 
   // Unless the twin has no function: what the History keeps, and what the driver is given.

@@ -182,7 +182,7 @@ class EagerLaunch {
         NoteForRaces(*stream, facts, footprint);
       }
     }
-    report::NoteOperator(facts.launched_at, request_.activity);
+    report::NoteOperator(facts.launched_at, kernel_->name(), request_.activity);
     const uint64_t id = TheHistory().Add(std::move(facts), parameters);
     if (choice_.to_time != 0) TheSampler().Time(choice_, id);
     return id;
@@ -198,7 +198,9 @@ class EagerLaunch {
             absl::HashOf(kernel_.get(), launched_at, request_.sizes)};
     job.work = kernel_ ? WorkOf(FactsOf(launched_at)) : shadow::Work{.call = "(unnamed)"};
     if (binding != nullptr) {
-      job.AddKernel(*binding->twin(), binding->footprint(), binding->original());
+      const Twin& twin = *binding->twin();
+      if (binding->notes_searches()) job.TrustArguments(twin.layout(), kernel_->searches());
+      job.AddKernel(twin, binding->footprint(), binding->original());
     } else if (left_out_ || !failure_.ok()) {
       job.MakeOpaque();
     }

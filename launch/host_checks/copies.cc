@@ -34,7 +34,7 @@ class EagerCopy {
         NoteCapturedTransfer(CapturedGraph(request_.stream), each, device_);
       return;
     }
-    if (!ProcessOptions().watching()) Work();  // Always here, so that its stack is known again.
+    if (request_.activity.operator_name != report::NameId::kNone) Work();
     for (const Transfer& each : request_.transfers) Judge(each);
     if (bad_) return;
     for (const Transfer& each : request_.transfers) ReleaseGuardedPages(each);
@@ -81,7 +81,7 @@ class EagerCopy {
                .activity = request_.activity,
                .stream = reinterpret_cast<uint64_t>(request_.stream),
                .device = device_};
-      report::NoteOperator(work_->queued_at, request_.activity);
+      report::NoteOperator(work_->queued_at, request_.call, request_.activity);
     }
     return *work_;
   }

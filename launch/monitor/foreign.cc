@@ -49,18 +49,14 @@ std::optional<shadow::Range> ForeignRange(Address address, const Context& contex
   return pages;
 }
 
-std::optional<shadow::Range> PossibleHeapAround(Address address, const Context& context) {
-  constexpr size_t kUsualLimit = 8 << 20;
+// The driver would tell the heap's size only once the kernel that asks has ended.
+std::optional<shadow::Range> PossibleHeapAround(Address address) {
+  constexpr uint64_t kReach = 1 << 30;
   if (!CouldBePointer(address) || shadow::IsReadableOnHost(address)) return std::nullopt;
-  size_t bytes = kUsualLimit;
-  {
-    const ScopedContext scope(context.handle());
-    CUSHADOW_DRIVER(cuCtxGetLimit)(&bytes, CU_LIMIT_MALLOC_HEAP_SIZE);
-  }
   const std::optional<shadow::Range> gap = shadow::MapView().GapAround(address);
   if (!gap) return std::nullopt;
-  return shadow::Range{address - std::min<uint64_t>(bytes, address - gap->begin),
-                       address + std::min<uint64_t>(bytes, gap->end - address)};
+  return shadow::Range{address - std::min(kReach, address - gap->begin),
+                       address + std::min(kReach, gap->end - address)};
 }
 
 }  // namespace cushadow::launch

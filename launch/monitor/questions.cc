@@ -187,7 +187,7 @@ class Answerer {
     const Address address(post.address);
     std::optional<shadow::Range> range = ForeignRange(address, context);
     if (!range && Twin::DeviceHeapInUse() && !asked.was_freed) {
-      range = PossibleHeapAround(address, context);
+      range = PossibleHeapAround(address);
       if (range)
         TheInbox().NotePartlyChecked(post, launch,
                                      "its accesses to memory from malloc in a kernel have no bounds");

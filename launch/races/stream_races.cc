@@ -139,7 +139,9 @@ Measurement StreamRaces::Note(const Launch& launch, const Measurable& kernel) {
   Wish& wish = wishes_[launch.place];
   PrefetchTrace::Note(wish);
   Reach reach = wish.launches > 0 ? wish.reach : Reach::kNone;
-  if (reach == Reach::kNone && ProcessOptions().deep()) reach = Reach::kPrefix;
+  // A race may happen only once, so deep mode measures all that runs beside another stream's work.
+  const bool always = ProcessOptions().deep() && log_.HasUnfollowed(launch.stream, launch.mark);
+  if (reach == Reach::kNone && always) reach = Reach::kPrefix;
   for (const Conflict& each : conflicts) {
     const Use& earlier = each.earlier;
     if (!earlier.evidence || earlier.tick <= excused_through_) continue;
@@ -153,7 +155,7 @@ Measurement StreamRaces::Note(const Launch& launch, const Measurable& kernel) {
     evidence.mark = launch.mark;
     evidence.scope = report::CurrentScope();
     measurement = Lend(kernel, std::move(evidence), reach);
-    measurement.suspected = wish.suspected || !conflicts.empty() || ProcessOptions().deep();
+    measurement.suspected = wish.suspected || !conflicts.empty() || (ProcessOptions().deep() && wish.launches > 0);
     if (measurement.evidence && wish.launches > 0) --wish.launches;
   }
   for (Use& use : uses) use.evidence = measurement.evidence;

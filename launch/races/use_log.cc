@@ -136,6 +136,12 @@ void UseLog::EachConflict(const Order::Stream& stream, const ReplayUses& replay,
   });
 }
 
+bool UseLog::HasUnfollowed(const Order::Stream& stream, const Order::Mark& mark) {
+  bool any = false;
+  EachOtherLog(stream, mark, [&](Log& /*log*/, Order::Tick /*followed*/) { any = true; });
+  return any;
+}
+
 std::span<const Use> UseLog::LastUses(const Order::Timeline& timeline, Order::Tick tick) {
   const auto log =
       std::ranges::find(logs_, &timeline, [](const Log& each) { return each.last.timeline.get(); });

@@ -25,6 +25,11 @@ uint64_t Searches::NotesOffset() {
   return offsetof(abi::HostPage, notes) + (row_ - 1) * sizeof(abi::Notes);
 }
 
+bool Searches::Any(abi::HostPage& page) const {
+  const uint32_t row = row_;
+  return classes_ != 0 || (row != 0 && std::atomic_ref(page.notes[row - 1].any).load() != 0);
+}
+
 void Searches::Collect(abi::Notes& notes, const sass::TwinLayout& layout) {
   for (uint64_t& word : notes.words) {
     const uint64_t note = Take(word);

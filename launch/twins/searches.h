@@ -23,6 +23,9 @@ class Searches {
   // For abi::LaunchHeader::notes.
   uint64_t NotesOffset();
 
+  // Whether a launch that has ended made an access outside the ranges of its parameters' pointers.
+  bool Any(abi::HostPage& page) const;
+
   // Takes in the notes that have arrived. A pointer in memory either stays for many launches, or
   // leads to a temporary. So the hints are the noted ranges that still live, and then the newest.
   Advice Advise(abi::HostPage& page, const sass::TwinLayout& layout, abi::Denials denials);

@@ -177,8 +177,8 @@ bool GarbageTracker::RunOnce(const Job& job, Place& place, Submission& submissio
                          &probes.Look(region.range, Scan::kMatched, SuspectWords(region.type)));
     }
   }
-  if (!probes.Await(job.may_wait)) {
-    GiveUp(job, "it did not end in time");
+  if (!probes.Await(job.may_wait) || job.Strayed()) {
+    GiveUp(job, job.Strayed() ? "" : "it did not end in time");
     return true;
   }
   const bool suspect = std::ranges::any_of(after, [](auto each) { return each.second->matched; });
@@ -204,7 +204,7 @@ void GarbageTracker::RunTrial(const Job& job, Place& place, Submission& submissi
   if (!trial.Prepare(scratch_)) return GiveUp(job, "there was no GPU memory for copies");
   const std::optional<Trial::Outcome> outcome = trial.Run(place.erratic);
   if (!outcome) {
-    if (submission.result == CUDA_SUCCESS) NoteUnfollowed(job, "it did not end in time");
+    if (submission.result == CUDA_SUCCESS && !job.Strayed()) NoteUnfollowed(job, "it did not end in time");
     for (const Region& region : job.regions) {
       for (Garbage& each : map_.In(region.range)) each.Coarsen();
     }

@@ -81,6 +81,26 @@ void Merge(Region region, std::vector<Region>& regions) {
   regions.insert(regions.begin() + static_cast<ptrdiff_t>(std::min(place, regions.size())), region);
 }
 
+// All that the bounds of a class may admit without a search.
+void AddRootRanges(const Twin& twin, std::span<const std::byte> parameters, Footprint& all) {
+  const sass::TwinLayout& layout = twin.layout();
+  const shadow::MapView map;
+  for (const sass::TwinLayout::Class& each : layout.classes) {
+    for (const sass::RootId id : each.lineage.added) {
+      const sass::Root& root = layout.roots[id];
+      Address word;
+      if (root.kind == sass::Root::Kind::kParameter) word = WordAt(parameters, root.place);
+      if (root.kind == sass::Root::Kind::kVariable) word = twin.variable_roots()[id];
+      if (!CouldBePointer(word)) continue;
+      if (const std::optional<Range> range = map.Find(word)) {
+        all.Add(word, *range, each.kinds);
+      } else if (const std::optional<Range> near = map.Nearest(word)) {
+        all.Add(near->begin, *near, each.kinds);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void Job::AddOperands(const Footprint& footprint, std::optional<Recorded> recorded) {
@@ -97,15 +117,26 @@ void Job::AddOperands(const Footprint& footprint, std::optional<Recorded> record
   }
 }
 
+void Job::TrustArguments(const sass::TwinLayout& layout, const Searches& so_far) {
+  const auto may_go_by_argument = [](const sass::TwinLayout::Class& each) {
+    return !each.held && !each.has_indexed_roots && !each.lineage.added.empty();
+  };
+  if (!layout.has_tiles && std::ranges::all_of(layout.classes, may_go_by_argument) &&
+      !so_far.Any(context->host_page()))
+    trusted = &so_far;
+}
+
 void Job::AddKernel(const Twin& twin, const Footprint& footprint,
                     std::span<const std::byte> parameters, std::optional<Recorded> recorded) {
   const sass::TwinLayout& layout = twin.layout();
-  reads_unknown = footprint.unknown().reads || footprint.unknown().atomic;
-  writes_unknown = footprint.unknown().changes() || layout.hazards.acts_outside;
+  const sass::AccessKinds unknown = trusted != nullptr ? sass::AccessKinds() : footprint.unknown();
+  reads_unknown = unknown.reads || unknown.atomic;
+  writes_unknown = unknown.changes() || layout.hazards.acts_outside;
   acts_outside = layout.hazards.acts_outside;
   may_wait = layout.hazards.polls || acts_outside;
 
   Footprint all = footprint.picks() ? WithPicked(footprint, parameters) : footprint;
+  if (trusted != nullptr) AddRootRanges(twin, parameters, all);
   // Reads whose origin is not known mostly go by an argument all the same.
   for (size_t at = 0; reads_unknown && at + 8 <= parameters.size(); at += 8) {
     const Address word = WordAt(parameters, at);

@@ -14,6 +14,7 @@
 #include "launch/values/element_type.h"
 #include "shadow/call_views.h"
 #include "shadow/stream_order.h"
+#include "launch/twins/searches.h"
 
 namespace cushadow::launch {
 
@@ -37,6 +38,12 @@ struct Job {
 
   // For work of which nothing is known.
   void MakeOpaque() { writes_unknown = may_wait = true; }
+  // Many library kernels take either a pointer or an array of pointers. One that has not yet left
+  // its arguments' ranges is taken to keep to them, and Strayed tells whether it did. This comes
+  // before AddKernel.
+  void TrustArguments(const sass::TwinLayout& layout, const Searches& so_far);
+  // Once its work has ended. It must then not run again.
+  bool Strayed() const { return trusted != nullptr && trusted->Any(context->host_page()); }
   // `parameters` are the original's.
   void AddKernel(const Twin& twin, const Footprint& footprint,
                  std::span<const std::byte> parameters,
@@ -55,6 +62,7 @@ struct Job {
   // What a copy or a memset writes and takes to the host, where those have no gaps.
   std::optional<shadow::Range> overwrites;
   std::vector<shadow::Range> downloads;
+  const Searches* trusted = nullptr;
   bool reads_unknown = false;  // Outside its regions.
   bool writes_unknown = false;
   bool acts_outside = false;  // As in sass::Hazards.

@@ -102,7 +102,7 @@ std::optional<NanTracker::Trail> NanTracker::Inherited(const Job& job) const {
 
 NanTracker::Trail NanTracker::Born(const Job& job) const {
   // A copy or a memset makes none, and an input that we cannot see may have held it.
-  if (!job.work.kernel || job.reads_unknown) return {};
+  if (!job.work.kernel || job.reads_unknown || job.Strayed()) return {};
   auto birth = std::make_shared<Birth>(Birth{
       job.work, {}, job.work.activity.forward_at != report::StackId::kNone || IsOfScaler(job)});
   for (const Region& region : job.regions) {
@@ -123,7 +123,9 @@ NanTracker::Trail NanTracker::Born(const Job& job) const {
 bool NanTracker::CheckOutputs(const Job& job, Probes& probes) {
   std::vector<std::pair<const Region*, const Scan*>> scans;
   for (const Region& each : job.regions) {
-    if (!each.writes() || !each.on_device) continue;
+    // A store through an unknown pointer mostly goes to an argument all the same.
+    const bool may_be_written = job.writes_unknown && TrailIn(each.range) == nullptr;
+    if ((!each.writes() && !may_be_written) || !each.on_device) continue;
     scans.emplace_back(&each, IsFloat(each.type) ? &Look(each.range, each.type, probes) : nullptr);
   }
   if (scans.empty()) return true;

@@ -88,7 +88,7 @@ bool Trial::RunOnZeros() {
   for (const Operand& each : operands_) {
     if (each.zeroed) probes_.Save(each.region.range, *each.zeroed);
   }
-  if (!probes_.Await(job_.may_wait)) return false;
+  if (!probes_.Await(job_.may_wait) || job_.Strayed()) return false;
   for (const auto& [operand, found] : holes) {
     if (found->differing == 0) continue;
     operand->source = std::make_shared<GarbageSource>(

@@ -46,6 +46,7 @@ class Values {
       const absl::Cleanup end = [&] { pending_.EndCall(); };
       if (result == CUDA_SUCCESS) pending_.Add(job.context, job.stream, job.may_wait);
     });
+    if (result == CUDA_SUCCESS && job.trusted != nullptr) Guarded([&] { CheckTrust(job); });
     if (result == CUDA_SUCCESS && ProcessOptions().nan) {
       Guarded([&] {
         const Lock lock(mutex_);
@@ -113,6 +114,13 @@ class Values {
     std::optional<absl::StatusOr<ProbeKernels>> kernels;
     CUstream stream = nullptr;
   };
+
+  void CheckTrust(const Job& job) {
+    const Lock lock(mutex_);
+    if (pending_.Await() && !job.Strayed()) return;
+    NoteUnfollowed(job, "not all that it reads or writes is known");
+    garbage_.Concerns({.work = job.work, .writes_unknown = true});
+  }
 
   void ForgetLocked(shadow::Range range) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     garbage_.map().EraseWhole(range);

@@ -1,7 +1,6 @@
 #include "report/stacks/stack.h"
 
 #include <algorithm>
-#include <atomic>
 #include <memory>
 #include <string_view>
 #include <tuple>
@@ -78,15 +77,13 @@ struct Table {
   absl::flat_hash_map<uint64_t, StackId> by_hash ABSL_GUARDED_BY(mutex);
 };
 
-constinit std::atomic<uint32_t> newest_stack{0};
-
 [[gnu::cold]] StackId InternStack(NativeStackId native, uint64_t shortcut, uint64_t generation) {
   Frames frames{ReturnAddresses(native), PerProcess<PythonFrames>().OfThisThread(generation)};
   uint64_t hash = absl::HashOf(frames.native);
   for (const SharedFrame& frame : frames.python) hash = absl::HashOf(hash, frame->hash);
   auto& table = PerProcess<Table>();
   const Lock lock(table.mutex);
-  const StackId id{table.stacks.Intern(hash, [&] { return ++newest_stack, std::move(frames); })};
+  const StackId id{table.stacks.Intern(hash, [&] { return std::move(frames); })};
   ClearIfLarge(table.by_hash);
   if (table.generation == generation) table.by_hash[shortcut] = id;
   return id;
@@ -136,8 +133,6 @@ StackId CaptureStack(NativeDepth depth) { return CaptureFrames(depth, kMaxFrames
 
 StackId CaptureOuterStack(NativeDepth depth) { return CaptureFrames(depth, 0); }
 
-uint32_t NewestStack() { return newest_stack.load(std::memory_order_relaxed); }
-
 Stack ResolveStack(StackId id) {
   const auto [native, python] = FramesOf(id);
   Stack stack;
@@ -163,6 +158,12 @@ uint64_t PlaceOf(StackId id) {
   const Frames* frames = table.stacks.Find(static_cast<uint32_t>(id));
   if (frames == nullptr || frames->python.empty()) return static_cast<uint64_t>(id);
   return frames->python.front()->hash;
+}
+
+uint64_t PythonPartOf(StackId id) {
+  uint64_t hash = 0;
+  for (const SharedFrame& frame : FramesOf(id).python) hash = Mixed(hash, frame->hash);
+  return hash;
 }
 
 bool IsOfNvidiaLibrary(StackId call) {

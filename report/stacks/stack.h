@@ -21,14 +21,14 @@ StackId CaptureStack(NativeDepth depth = NativeDepth::kDeep) CUSHADOW_SLOW;
 // Cheaper: it keeps native frames only on a thread that has no Python frames.
 StackId CaptureOuterStack(NativeDepth depth = NativeDepth::kDeep) CUSHADOW_SLOW;
 
-// Changes whenever a stack is captured for the first time.
-uint32_t NewestStack();
-
 // Native and Python frames in call order, without the interpreter's frames or our own.
 Stack ResolveStack(StackId id) CUSHADOW_SLOW;
 
 // Equal for stacks with the same innermost line of Python or, without any, the same native frames.
 uint64_t PlaceOf(StackId id) CUSHADOW_SLOW;
+
+// A hash of its Python frames.
+uint64_t PythonPartOf(StackId id) CUSHADOW_SLOW;
 
 // Whether one of NVIDIA's closed libraries made the call. Far cheaper than ResolveStack.
 bool IsOfNvidiaLibrary(StackId call) CUSHADOW_SLOW;

@@ -212,7 +212,9 @@ absl::StatusOr<Resources> FindResources(Kernel& kernel, bool leave_r1) {
     resources.uniform_pairs.pop_back();
   }
   for (int index = 0; index < kPT.index; ++index) {
-    if (!written[kFirstUPred + index]) resources.uniform_predicate = Pred{index};
+    if (written[kFirstUPred + index]) continue;
+    resources.uniform_predicate = Pred{index};
+    resources.uniform_predicate_is_spare = true;
   }
   return resources;
 }

@@ -20,9 +20,9 @@ struct Resources {
   RegisterSet in_async_matrices;  // Of those that run until the kernel waits for them.
   std::array<Reg, 6> slow_path_pairs{};
 
-  // Uniform registers and a uniform predicate that the original never writes.
-  std::vector<UReg> uniform_pairs;
-  std::optional<Pred> uniform_predicate;
+  std::vector<UReg> uniform_pairs;  // That the original never writes.
+  Pred uniform_predicate{kPT.index - 1};
+  bool uniform_predicate_is_spare = false;  // Otherwise a check saves and restores it.
 
   bool sets_stack_pointer = false;
   // The original has no use for it, so checks may overwrite it, and the slow path loads it afresh.

@@ -19,9 +19,28 @@ void Lookups::EmitPrologue() {
   }
 }
 
+void Lookups::SavePredicate() {
+  if (!plan_.saved_predicate) return;
+  out_.Emit(UMov(*plan_.saved_predicate, Imm{0}));
+  out_.Emit(UMov(*plan_.saved_predicate, Imm{1}).If(resources_.uniform_predicate));
+}
+
+void Lookups::RestorePredicate() {
+  if (!plan_.saved_predicate) return;
+  out_.Emit(USetp(resources_.uniform_predicate, Compare::kNe, *plan_.saved_predicate, kURZ));
+  out_.Settle();
+}
+
 void Lookups::EmitAdd(UReg dest, UReg source, int64_t amount) {
   if (amount == 0 && dest == source) return;
-  const Pred carry = resources_.uniform_predicate.value();
+  SavePredicate();
+  EmitSum(dest, source, amount);
+  RestorePredicate();
+}
+
+void Lookups::EmitSum(UReg dest, UReg source, int64_t amount) {
+  if (amount == 0 && dest == source) return;
+  const Pred carry = resources_.uniform_predicate;
   out_.Emit(UAdd(dest, source, Imm{amount}, carry));
   out_.Emit(UAddCarry(dest.high(), source.high(), Imm{amount < 0 ? -1 : 0}, carry));
 }
@@ -37,9 +56,10 @@ void Lookups::EmitSearch(const HeldRange& range, UReg pointer) {
   const UReg key = range.high;
   const UReg at = plan_.scratch_pair.value();
   const UReg probe = at.high();
-  const Pred test = resources_.uniform_predicate.value();
+  const Pred test = resources_.uniform_predicate;
   constexpr uint32_t kKeyBytes = sizeof(uint32_t);
   const uint32_t half = layout.hints() / 2 * kKeyBytes;
+  SavePredicate();
   out_.Emit(UMov(at, Imm{0}));
   out_.Emit(UShiftPairRight(key, pointer, abi::kHintKeyShift));
   for (uint32_t step = half; step >= kKeyBytes; step /= 2) {
@@ -55,8 +75,9 @@ void Lookups::EmitSearch(const HeldRange& range, UReg pointer) {
   out_.Emit(UShiftAdd(at, at, 2, Imm{place(layout.HintBoundsOffset())}));
   out_.Emit(ULoadConstantPair(range.high, offsetof(abi::Bounds, high), at));
   out_.Emit(ULoadConstantPair(range.low, offsetof(abi::Bounds, low), at));
-  EmitAdd(range.high, range.high, -int64_t{range.end});
-  EmitAdd(range.low, range.low, -int64_t{range.first});
+  EmitSum(range.high, range.high, -int64_t{range.end});
+  EmitSum(range.low, range.low, -int64_t{range.first});
+  RestorePredicate();
 }
 
 void Lookups::EmitForAddress(const HeldRange& range, Reg address, Pred guard) {

@@ -23,6 +23,9 @@ class Lookups {
  private:
   void EmitForRoot(const RootLookup& lookup);
   void EmitSearch(const HeldRange& range, UReg pointer);
+  void EmitSum(UReg dest, UReg source, int64_t amount);
+  void SavePredicate();
+  void RestorePredicate();
   void EmitEmpty(const HeldRange& range);
 
   const Resources& resources_;

@@ -184,6 +184,12 @@ class Planner {
     return pair;
   }
 
+  bool CanAddUniformPairs() {
+    if (!resources_.uniform_predicate_is_spare && !plan_.saved_predicate)
+      plan_.saved_predicate = TakeRegister();
+    return plan_.scratch_pair && (resources_.uniform_predicate_is_spare || plan_.saved_predicate);
+  }
+
   // Takes bytes for the extra parameter, if it can still grow by that much.
   std::optional<uint32_t> Reserve(uint32_t bytes) {
     if (layout_.total_bytes + bytes > kernel_.ParameterLimit()) return std::nullopt;
@@ -200,7 +206,7 @@ class Planner {
   std::optional<RangesPlace> MirrorEntry(Index load) {
     if (const auto known = plan_.index_copies.find(load); known != plan_.index_copies.end())
       return known->second;
-    if (!plan_.scratch_pair || !resources_.uniform_predicate) return std::nullopt;
+    if (!CanAddUniformPairs()) return std::nullopt;
     const std::optional<UReg> copy = TakeRegister();
     if (!copy) return std::nullopt;
     if (!layout_.mirror_offset)
@@ -273,7 +279,6 @@ class Planner {
 
   // A class without roots has no other fast check. The mirror is exact, and so is never replaced.
   void HoldRanges() {
-    if (!plan_.scratch_pair || !resources_.uniform_predicate) return;
     std::vector<Site*> sites;
     for (size_t i = 0; i < plan_.sites.size(); ++i) {
       const uint32_t index = plan_.class_of_site[i];
@@ -284,6 +289,7 @@ class Planner {
       if (rootless || ((layout_.variant.held & Variant::Bit(index)) != 0 && !each.indexed_root))
         sites.push_back(&plan_.sites[i]);
     }
+    if (sites.empty() || !CanAddUniformPairs()) return;
     plan_.held = PlanHeldRanges(kernel_, graph_, sites, free_pairs_);
     for (const Site* site : sites)
       layout_.classes[plan_.class_of_site[site - plan_.sites.data()]].held =
@@ -369,6 +375,15 @@ class Planner {
     return graph_.blocks[graph_.block_of[plan_.sites[run.first_site].index]].loop_depth;
   }
 
+  // As far as the code between them shows. A wrong guess costs only time.
+  bool HaveOneTensorMap(const Site& first, const Site& second) const {
+    const UReg map = first.access.uniform_base;
+    return first.index < second.index && second.access.uniform_base == map &&
+           first.tensor_map_check == second.tensor_map_check &&
+           std::none_of(&kernel_.effects[first.index], &kernel_.effects[second.index],
+                        [&](const Effects& each) { return each.writes[Id(map)]; });
+  }
+
   // One warp issues a loop's tiles in turn, so each cycle of their checks counts. A site nearly
   // always has the same map as the last time.
   void AssignLastTensorMaps() {
@@ -385,15 +400,19 @@ class Planner {
     std::ranges::stable_sort(tiles, std::greater(),
                              [&](const Run* run) { return LoopDepth(*run); });
     if (std::ranges::any_of(tiles, until_fence)) plan_.unfenced = TakeRegister();
+    const Site* before = nullptr;
     for (Run* run : tiles) {
-      const std::optional<UReg> last =
-          plan_.last_tensor_maps.size() < kMost ? TakeRegister() : std::nullopt;
+      Site& site = plan_.sites[run->first_site];
+      std::optional<UReg> last;
+      if (before != nullptr && HaveOneTensorMap(*before, site)) last = before->last_tensor_map;
+      if (!last && plan_.last_tensor_maps.size() < kMost && (last = TakeRegister()))
+        plan_.last_tensor_maps.push_back(*last);
+      before = &site;
       if (!last) {
         if (until_fence(run)) run->terms.clear();
         continue;
       }
-      plan_.last_tensor_maps.push_back(*last);
-      plan_.sites[run->first_site].last_tensor_map = last;
+      site.last_tensor_map = last;
       run->terms[0].tiers = {{.last_tensor_map = last}};
       if (!until_fence(run)) run->terms[0].tiers.emplace_back();
     }

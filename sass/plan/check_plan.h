@@ -68,6 +68,7 @@ struct CheckPlan {
   std::vector<Run> runs;
 
   std::optional<UReg> scratch_pair;                      // For bounds that are loaded as needed.
+  std::optional<UReg> saved_predicate;                   // See Resources::uniform_predicate.
   absl::flat_hash_map<Index, RangesPlace> index_copies;  // By the indexed root's instruction.
   HeldRanges held;
   std::vector<UReg> last_tensor_maps;

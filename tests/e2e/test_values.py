@@ -10,6 +10,7 @@ UNFOLLOWED = {
     "legal_results_that_vary": "vary from run to run",
     "legal_writes_through_loaded_pointers": "not all that it",
     "legal_loaded_pointer_with_an_offset": "not all that it",
+    "legal_kernel_that_does_load_its_pointers": "not all that it",
     "legal_end_pointer": "not all that it",
     "legal_printing_kernel": "it prints",
     "legal_exported_memory": "another process",

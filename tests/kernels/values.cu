@@ -39,6 +39,13 @@ KERNEL increment_rows(int* const* rows) { ++rows[blockIdx.x][threadIdx.x]; }
 
 KERNEL set_rows(int* const* rows, int value) { rows[blockIdx.x][threadIdx.x] = value; }
 
+// As a batched product does, it takes either its arrays or arrays of pointers to them.
+KERNEL add_either(const void* in, void* out, int indirect) {
+  const auto* from = indirect != 0 ? *static_cast<const int* const*>(in) : static_cast<const int*>(in);
+  auto* to = indirect != 0 ? *static_cast<int**>(out) : static_cast<int*>(out);
+  to[Index()] += from[Index()] + 1;
+}
+
 KERNEL increment_at(char* const* rows, long long offset, const int* in) {
   *reinterpret_cast<int*>(*rows + offset) += *in + 1;
 }

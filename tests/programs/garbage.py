@@ -156,6 +156,20 @@ def replay(bug):
     print(read(out, COUNT))
 
 
+@finds("uninitialized-read", kernel="add_either")
+def kernel_that_might_load_its_pointers(bug):
+    out = zeros(COUNT)
+    run("add_either", written(COUNT - bug), out, 0)  # CULPRIT
+    print(read(out, COUNT))
+
+
+def legal_kernel_that_does_load_its_pointers():
+    out, table = zeros(COUNT), write(fresh(), [written(COUNT)], "Q")
+    for _ in range(3):
+        run("add_either", table, array([out], "Q"), 1)
+    print(read(out, COUNT))
+
+
 def legal_padding():
     for _ in range(20):
         data, middle, out = written(9), fresh(), fresh()

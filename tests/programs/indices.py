@@ -30,16 +30,16 @@ def embed():
 def embed_late():
     """By then, operators are no longer heard."""
     good, bad, table = torch.zeros(4, dtype=torch.int64).cuda(), with_index(4), rows()
-    for indices in [good] * 4500 + [bad]:
+    for indices in [good] * 5500 + [bad]:
         result = functional.embedding(indices, table)
     return result
 
 
 def gather_after_many_launches():
     indices, table, count = with_index((4, 3)), columns(), rows(torch.int32)[0]
-    for _ in range(4500):
+    for _ in range(5500):
         count.add_(1)
-    return (table + 1).gather(1, indices)
+    return (table + 1).neg().gather(1, indices)
 
 
 def rows(dtype=None):
