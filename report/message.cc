@@ -193,10 +193,11 @@ struct Wordings {
     const std::string deed = absl::StrCat(
         other.access.operation == Operation::kAtomic ? "an " : "a ", Name(other.access.operation));
     if (bug.between == kHostAndCopy) {
-      return {absl::StrCat(place, "which the host changed before it knew that this copy on ", here,
+      const std::string_view work = actor.kernel.empty() ? "copy" : "launch";
+      return {absl::StrCat(place, "which the host changed before it knew that this ", work, " on ", here,
                            " had ended"),
-              "record an event after the copy and synchronise with it before the buffer is written "
-              "again, or take a new buffer for each copy"};
+              absl::StrCat("record an event after the ", work, " and synchronise with it before the buffer is written "
+              "again, or take a new buffer for each ", work)};
     }
     if (bug.between == kCopyAndHost) {
       return {absl::StrCat(place, "which the host used before it knew that a copy on ", here,

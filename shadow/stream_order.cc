@@ -85,17 +85,20 @@ void StreamOrder::RemoveStream(const std::shared_ptr<Stream>& stream) {
 }
 
 StreamOrder::Mark StreamOrder::Queue(Stream& stream, std::span<const Address> allocations,
-                                     const Work& work) {
+                                     const Work& work, std::span<const Address> picked) {
   const Lock lock(mutex_);
   Advance(stream);
-  for (const Address begin : allocations) {
-    Uses& uses = live_[begin];
-    EraseIf(uses, [&](const Use& use) {
-      return use.mark.timeline == stream.last.timeline || use.mark.finished();
-    });
-    uses.push_back({stream.last, work});
+  for (const bool is_picked : {false, true}) {
+    for (const Address begin : is_picked ? picked : allocations) {
+      Uses& uses = live_[begin];
+      EraseIf(uses, [&](const Use& use) {
+        return (use.mark.timeline == stream.last.timeline && (use.picked || !is_picked)) ||
+               use.mark.finished();
+      });
+      uses.push_back({stream.last, work, is_picked});
+    }
   }
-  if (!allocations.empty()) Sweep();
+  if (!allocations.empty() || !picked.empty()) Sweep();
   return stream.last;
 }
 
@@ -304,7 +307,10 @@ std::optional<StreamOrder::Race> StreamOrder::Reissue(Range range, Stream* strea
     if (next->first < range.begin) rests.push_back({next->first, {allocation, range.begin, uses}});
     if (range.end < end) rests.push_back({range.end, {allocation, end, uses}});
     DropOrdered(uses, stream);
-    if (!uses.empty() && !race) race = {uses.front().work, allocation};
+    for (const Use& use : uses) {
+      if (!race || (race->if_picked && !use.picked))
+        race = {use.work, allocation, use.picked ? std::optional(use.mark) : std::nullopt};
+    }
   }
   freed_.insert(rests.begin(), rests.end());
   has_freed_uses_ = !freed_.empty();

@@ -61,13 +61,15 @@ class StreamOrder {
   struct Race {
     Work use;
     report::Allocation freed;
+    std::optional<Mark> if_picked;  // Set if the work may have left the memory alone.
   };
 
   std::shared_ptr<Stream> AddStream(const void* context, uint64_t handle, Kind kind);
   void RemoveStream(const std::shared_ptr<Stream>& stream);
 
-  // Work that uses the allocations which begin at these addresses.
-  Mark Queue(Stream& stream, std::span<const Address> allocations = {}, const Work& work = {});
+  // Work that uses the allocations which begin at these addresses, and may use the `picked` ones.
+  Mark Queue(Stream& stream, std::span<const Address> allocations = {}, const Work& work = {},
+             std::span<const Address> picked = {});
 
   // The point after all that is queued so far, on one stream or on all.
   Clock PointAfter(Stream& stream);
@@ -117,8 +119,9 @@ class StreamOrder {
   struct Use {
     Mark mark;
     Work work;
+    bool picked = false;
   };
-  using Uses = absl::InlinedVector<Use, 1>;  // The last on each stream.
+  using Uses = absl::InlinedVector<Use, 1>;  // The last of each sort on each stream.
   struct Freed {
     report::Allocation allocation;
     Address end;  // Of a part that has not been handed out again.

@@ -92,6 +92,10 @@ add_library(fake_nvml SHARED fake_nvml/nvml.cc)
 set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 CXX_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_nvml)
 
+add_library(fake_nccl SHARED fake_nccl/nccl.cc)
+set_target_properties(fake_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2 CXX_VISIBILITY_PRESET default
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_nccl)
+
 # Under each name that some release of PyTorch links.
 add_library(fake_runtime_objects OBJECT fake_runtime/runtime.cc)
 set_target_properties(fake_runtime_objects PROPERTIES CXX_VISIBILITY_PRESET default)
@@ -152,6 +156,6 @@ target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 use_precompiled_headers(cubin_tool unit_tests fuzz)
 compile_by_folder(fake_objects unit_tests)
 
-add_custom_target(host_programs DEPENDS fake_cupti fake_nvml fake_driver old_fake_driver ${clients} arena nvtx_profiler ${fake_runtimes}
+add_custom_target(host_programs DEPENDS fake_cupti fake_nccl fake_nvml fake_driver old_fake_driver ${clients} arena nvtx_profiler ${fake_runtimes}
                   injector)
 add_custom_target(tests DEPENDS cuda_programs host_programs cubin_tool unit_tests)

@@ -31,6 +31,7 @@
 #include "launch/values/values.h"
 #include "report/suppressor.h"
 #include "report/operators.h"
+#include "launch/races/collectives.h"
 
 namespace cushadow::launch {
 namespace {
@@ -139,7 +140,7 @@ class EagerLaunch {
     if (!facts.checked && (!layout.has_checks() || OrdersItself(layout.hazards)))
       return SideEffects::Unknown();
     const SideEffects effects =
-        SideEffects::Of(layout.hazards, footprint, parameters.first(layout.original_bytes));
+        SideEffects::Of(layout.hazards, footprint, parameters);
     // Watch mode takes only a glance at the launches that it leaves out.
     if (!facts.checked) return {false, effects.writes_any_host || kernel_->writes_unknown()};
     if (footprint.unknown().changes() || footprint.picked().changes())
@@ -148,38 +149,67 @@ class EagerLaunch {
   }
 
   void NoteForRaces(const shadow::StreamOrder::Stream& stream, const LaunchFacts& facts,
-                    const Footprint& footprint) {
+                    const Footprint& footprint, bool reads_host) {
     const bool dependent = std::ranges::any_of(footprint, [&](const Operand& each) {
       return each.kinds.late || (each.kinds.early && request_.overlaps);
     });
-    if ((!dependent && !TheStreamRaces().HasSeveralStreams()) || ProcessOptions().debug_shrink != 0)
+    if ((!dependent && !reads_host && !TheStreamRaces().HasSeveralStreams()) ||
+        ProcessOptions().debug_shrink != 0)
       return;
-    const auto describe = [&] { return Evidence{.work = WorkOf(facts), .twin = facts.twin}; };
+    const auto describe = [&] {
+      return Evidence{.work = WorkOf(facts), .mark = facts.mark, .twin = facts.twin, .wanted = reads_host};
+    };
     measurement_ = TheStreamRaces().Note(
         {stream, facts.mark, absl::HashOf(kernel_.get(), facts.launched_at), facts.epoch,
          OrdersItself(facts.twin->layout().hazards), request_.overlaps},
         {context_, footprint, describe});
+    if (reads_host && !OrdersItself(facts.twin->layout().hazards)) NoteHostReads(footprint, describe());
+  }
+
+  void NoteCollective(OpenCollectives& open, shadow::StreamOrder::Stream& stream, LaunchFacts& facts) const {
+    CollectiveUses buffers = open.Take(request_.stream);
+    shadow::Work work = WorkOf(facts);
+    work.kernel = nullptr;
+    work.call = buffers.evidence.work.call;
+    facts.mark = QueueWork(stream, UsesOf(buffers.footprint, request_.stream, request_.device, {}),
+                           [&] { return work; });
+    NoteSideEffects({.writes_any_host = true}, {facts.mark});
+    TheStreamRaces().NoteCollective(stream, facts.mark);
+    if (buffers.footprint.empty() || !TheStreamRaces().HasSeveralStreams()) return;
+    buffers.evidence.work = std::move(work);
+    buffers.evidence.scope = report::CurrentScope();
+    buffers.evidence.mark = facts.mark;
+    TheStreamRaces().Note(stream, buffers.footprint, std::move(buffers.evidence), true);
+  }
+
+  void NoteInStream(shadow::StreamOrder::Stream& stream, LaunchFacts& facts,
+                    const Footprint& footprint, std::span<const std::byte> parameters) {
+    OperandUses uses = UsesOf(footprint, request_.stream, request_.device, parameters);
+    if (uses.divided) NoteBlockBounds(*uses.divided);
+    SideEffects effects = EffectsOf(facts, footprint, parameters);
+    effects.writes_any_host |= uses.writes_host;
+    const bool may_race = facts.checked && !effects.hides_order;
+    std::optional<Footprint> all;
+    if (may_race && footprint.picks() && TheStreamRaces().HasSeveralStreams()) {
+      all = WithPicked(footprint, parameters);
+      uses.picked = UsesOf(*all, request_.stream, request_.device, {}).cross_stream;
+    }
+    facts.mark = QueueWork(stream, uses, [&] { return WorkOf(facts); });
+    if (facts.twin) NoteFlags(facts.twin->layout().hazards, footprint, stream);
+    if (effects.hides_order || effects.writes_any_host) NoteSideEffects(effects, {facts.mark});
+    if (may_race && (all || !footprint.empty()))
+      NoteForRaces(stream, facts, all ? *all : footprint, uses.reads_host);
   }
 
   // Tells the StreamOrder and the History. Returns the launch's id.
   uint64_t Note(LaunchFacts&& facts, const Footprint& footprint,
                 std::span<const std::byte> parameters) {
-    const OperandUses uses =
-        UsesOf(footprint, request_.stream, request_.device,
-               parameters.first(facts.twin ? facts.twin->layout().original_bytes : 0));
-    if (uses.divided) NoteBlockBounds(*uses.divided);
     if (const auto stream = AllStreams().Get(request_.stream, context_.get())) {
-      facts.mark = QueueWork(*stream, uses, [&] { return WorkOf(facts); });
-      if (facts.twin) NoteFlags(facts.twin->layout().hazards, footprint, *stream);
-      SideEffects effects = EffectsOf(facts, footprint, parameters);
-      effects.writes_any_host |= uses.writes_host;
-      if (effects.hides_order || effects.writes_any_host) NoteSideEffects(effects, {facts.mark});
-      const bool may_race = facts.checked && !effects.hides_order;
-      if (may_race && footprint.picks() && TheStreamRaces().HasSeveralStreams()) {
-        NoteForRaces(*stream, facts,
-                     WithPicked(footprint, parameters.first(facts.twin->layout().original_bytes)));
-      } else if (may_race && !footprint.empty()) {
-        NoteForRaces(*stream, facts, footprint);
+      if (OpenCollectives* open = OpenCollectives::OfThisThread(); open != nullptr && open->launches()) {
+        NoteCollective(*open, *stream, facts);
+      } else {
+        NoteInStream(*stream, facts, footprint,
+                     parameters.first(facts.twin ? facts.twin->layout().original_bytes : 0));
       }
     }
     report::NoteOperator(facts.launched_at, kernel_->name(), request_.activity);

@@ -32,14 +32,15 @@ OperandUses UsesOf(const Footprint& footprint, CUstream stream, int device,
     shadow::MapView map;
     for (const Operand& operand : footprint) {
       if (map.IsKnownTensorOf(operand.begin, here, device)) continue;
-      const auto writes_host = [&](const shadow::Allocation& owner) {
-        return operand.kinds.changes() && owner.memory == report::Memory::kPinned;
+      const auto note_host = [&](const shadow::Allocation& owner) {
+        if (owner.memory == report::Memory::kPinned)
+          (operand.kinds.changes() ? uses.writes_host : uses.reads_host) = true;
       };
       if (shadow::Tensor* tensor = map.LegalTensor(operand.begin)) {
-        uses.writes_host |= writes_host(*tensor);
+        note_host(*tensor);
         if (tensor->pool_stream != here || tensor->device != device) note(*tensor);
       } else if (shadow::Block* block = map.LegalBlock(operand.begin)) {
-        uses.writes_host |= writes_host(*block);
+        note_host(*block);
         if (SeemsDivided(*block, operand.pointer)) divided = *block;
         if (IsReusedInFlight(*block)) note(*block);
       }
@@ -80,6 +81,8 @@ void CheckReissue(shadow::Range range, std::optional<CUstream> stream) {
   const std::optional<shadow::StreamOrder::Race> race =
       shadow::Order().Reissue(range, stream ? AllStreams().Get(*stream).get() : nullptr);
   if (!race) return;
+  if (race->if_picked)
+    return TheStreamRaces().NoteReissue(*race->if_picked, race->freed, range, report::CaptureStack());
   const shadow::Work& use = race->use;
   ReportFinding({ActorOf(use), report::StreamRace{race->freed, report::StreamHandle{use.stream},
                                                   report::CaptureStack()}});

@@ -18,8 +18,10 @@ namespace cushadow::launch {
 struct OperandUses {
   // Where the allocations begin that their pool does not order after this use.
   absl::InlinedVector<Address, 4> cross_stream;
+  absl::InlinedVector<Address, 4> picked;     // The same, of those that it only may use.
   std::optional<report::Allocation> divided;  // A block that seems to be an unknown pool.
-  bool writes_host = false;                   // Pinned memory, that is.
+  bool reads_host = false;                    // Pinned memory, that is.
+  bool writes_host = false;
 };
 
 // `parameters` are the original ones of a kernel, and empty for a copy.
@@ -31,8 +33,8 @@ OperandUses UsesOf(const Footprint& footprint, CUstream stream, int device,
 template <class Describe>
 shadow::StreamOrder::Mark QueueWork(shadow::StreamOrder::Stream& stream, const OperandUses& uses,
                                     Describe describe) {
-  return uses.cross_stream.empty() ? shadow::Order().Queue(stream)
-                                   : shadow::Order().Queue(stream, uses.cross_stream, describe());
+  if (uses.cross_stream.empty() && uses.picked.empty()) return shadow::Order().Queue(stream);
+  return shadow::Order().Queue(stream, uses.cross_stream, describe(), uses.picked);
 }
 
 // After a kernel was queued on `stream`, which may order itself with other work through its

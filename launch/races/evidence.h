@@ -33,6 +33,8 @@ struct Evidence {
     const sass::TwinLayout::SlowSite* site;
   };
 
+  void AddSide(shadow::Range range, bool writes);
+
   shadow::Work work;
   report::ScopeId scope = report::ScopeId::kNone;
   shadow::StreamOrder::Mark mark;

@@ -80,6 +80,18 @@ void NoteUpload(shadow::Range source, const Evidence& copy) {
   if (allocation) ReportEach(TheUploads().Add(source, *allocation, copy));
 }
 
+void NoteHostReads(const Footprint& footprint, const Evidence& kernel) {
+  const auto is_pinned = [](const Operand& operand) {
+    shadow::MapView map;
+    const shadow::Allocation* owner = map.Owner(operand.begin);
+    return owner != nullptr && owner->memory == report::Memory::kPinned;
+  };
+  for (const Operand& each : footprint) {
+    if (!each.kinds.strong && each.begin <= each.pointer && each.pointer < each.end && is_pinned(each))
+      NoteUpload({each.pointer, each.end}, kernel);
+  }
+}
+
 void NoteFinished(const shadow::StreamOrder::Clock& point, shadow::StreamOrder::Tick asked) {
   shadow::Order().Finished(point, asked);
   ReportRaces();

@@ -30,6 +30,8 @@ void NoteSideEffects(SideEffects effects, const shadow::StreamOrder::Clock& poin
 void NoteHostFree(shadow::Range range);
 void NoteDownload(shadow::Range range, const shadow::StreamOrder::Mark& mark);
 void NoteUpload(shadow::Range source, const Evidence& copy);
+// Before a kernel that reads pinned memory is submitted, and after StreamRaces has been told of it.
+void NoteHostReads(const Footprint& footprint, const Evidence& kernel);
 
 // The host has learnt that work has finished, and the program is about to. Reports what that
 // settles.

@@ -48,42 +48,99 @@ void StreamRaces::NoteCapture(const Order::Clock& point) {
 
 void StreamRaces::NoteHiddenOrder(const Order::Clock& point) {
   const Lock lock(mutex_);
-  shadow::Order().Add(hidden_, point);
+  hidden_.Add(point);
+  hidden_from_collectives_.Add(point);
+}
+
+// It takes two collectives that run side by side for another rank to order two streams of this one.
+void StreamRaces::NoteCollective(const Order::Stream& stream, const Order::Mark& mark) {
+  const Lock lock(mutex_);
+  hidden_.Add({mark});
+  shadow::Order().DropFinished(collectives_);
+  const bool side_by_side = std::ranges::any_of(collectives_, [&](const Order::Mark& other) {
+    return other.timeline != mark.timeline &&
+           shadow::Order().Followed(stream, *other.timeline) < other.tick;
+  });
+  shadow::Order().Add(collectives_, {mark});
+  if (!side_by_side) return;
+  hidden_from_collectives_.Add(collectives_);
+  std::erase_if(cases_, [](const Case& each) { return each.collective; });
 }
 
 void StreamRaces::PassHiddenOrder(Order::Tick now) {
   if (!used_.load(std::memory_order_relaxed)) used_ = true;
-  if (hidden_.empty()) return;
-  excused_through_ = std::max(excused_through_, now - 1);
-  shadow::Order().DropFinished(hidden_);
+  hidden_.Pass(now);
+  hidden_from_collectives_.Pass(now);
+}
+
+bool StreamRaces::IsExcused(const Use& earlier, const Use& later) const {
+  return (earlier.collective || later.collective ? hidden_from_collectives_ : hidden_)
+      .Excuses(earlier.tick);
 }
 
 bool StreamRaces::MaySuspect(const Use& earlier, const Use& later) {
   if (earlier.flag || later.flag) {
     // They may be the two ends of a flag, which orders whatever is queued around them.
-    excused_through_ = shadow::Order().Now();
-    shadow::Order().Add(hidden_, shadow::Order().PointAfterAll());
+    hidden_.AddAll();
+    hidden_from_collectives_.AddAll();
     cases_.clear();
   }
-  return earlier.tick > excused_through_;
+  return !IsExcused(earlier, later);
+}
+
+void StreamRaces::AddCase(Case added) {
+  constexpr size_t kMostCases = 4096;
+  if (cases_.size() >= kMostCases) return;
+  added.earlier->wanted = added.later->wanted = true;
+  cases_.push_back(std::move(added));
 }
 
 void StreamRaces::Suspect(const Use& earlier, const Use& later, Between between,
                           const Order::Stream& stream) {
+  if (!MaySuspect(earlier, later)) return;
+  const std::optional<report::Allocation> allocation =
+      earlier.evidence && later.evidence ? AllocationOfBoth(earlier) : std::nullopt;
+  if (allocation) {
+    AddCase({earlier.evidence, later.evidence, *allocation, between,
+             shadow::Order().LastWait(stream, *earlier.evidence->mark.timeline),
+             earlier.collective || later.collective});
+  }
+  WishFor(earlier, later);
+}
+
+void StreamRaces::SuspectHost(const Order::Mark& mark, const report::Allocation& allocation,
+                              Evidence host, Between between) {
+  host.mark = mark;
+  const Use earlier{.place = absl::HashOf(host.work.queued_at),
+                    .tick = mark.tick,
+                    .evidence = std::make_shared<Evidence>(std::move(host))};
+  const Lock lock(mutex_);
+  PassHiddenOrder(shadow::Order().Now() + 1);
+  const Use* kernel = log_.Find(mark, allocation.begin);
+  if (kernel == nullptr || kernel->flag || IsExcused(earlier, *kernel)) return;
+  if (kernel->evidence)
+    AddCase({earlier.evidence, kernel->evidence, allocation, between, report::StackId::kNone, false});
+  WishFor(earlier, *kernel);
+}
+
+void StreamRaces::NoteHostWrite(const Order::Mark& mark, const report::Allocation& pinned,
+                                Evidence write) {
+  SuspectHost(mark, pinned, std::move(write), Between::kHostAndCopy);
+}
+
+void StreamRaces::NoteReissue(const Order::Mark& mark, const report::Allocation& freed,
+                              shadow::Range range, report::StackId at) {
+  Evidence reissue{.work = {.queued_at = at}};
+  reissue.AddSide(range, true);
+  SuspectHost(mark, freed, std::move(reissue), Between::kUseAndReuse);
+}
+
+void StreamRaces::WishFor(const Use& earlier, const Use& later) {
   constexpr int kMostWishes = 4;
   constexpr int kLaunchesOfWish = 2;
-  constexpr size_t kMostCases = 4096;
-  if (!MaySuspect(earlier, later)) return;
   ClearIfLarge(pairs_);
   Pair& pair = pairs_[{earlier.place, later.place}];
   const bool known = earlier.evidence && later.evidence;
-  const std::optional<report::Allocation> allocation =
-      known ? AllocationOfBoth(earlier) : std::nullopt;
-  if (allocation && cases_.size() < kMostCases) {
-    earlier.evidence->wanted = later.evidence->wanted = true;
-    cases_.push_back({earlier.evidence, later.evidence, *allocation, between,
-                      shadow::Order().LastWait(stream, *earlier.evidence->mark.timeline)});
-  }
   // First the prefixes are compared, and then the whole. Bytes may follow from data, so a pair that
   // stays suspect is looked at again, ever more rarely.
   const bool first_verdict = known && !std::exchange(pair.judged, true);
@@ -144,7 +201,7 @@ Measurement StreamRaces::Note(const Launch& launch, const Measurable& kernel) {
   if (reach == Reach::kNone && always) reach = Reach::kPrefix;
   for (const Conflict& each : conflicts) {
     const Use& earlier = each.earlier;
-    if (!earlier.evidence || earlier.tick <= excused_through_) continue;
+    if (!earlier.evidence || IsExcused(earlier, *each.later)) continue;
     const auto pair = pairs_.find(std::pair(earlier.place, launch.place));
     if (reach == Reach::kNone && (pair == pairs_.end() || !pair->second.judged))
       reach = std::max(earlier.evidence->reach, Reach::kPrefix);
@@ -170,7 +227,8 @@ void StreamRaces::NoteStamp(const Evidence& evidence, StampSlot stamp) {
   tables_.NoteStamp(evidence, stamp);
 }
 
-void StreamRaces::Note(const Order::Stream& stream, const Footprint& footprint, Evidence copy) {
+void StreamRaces::Note(const Order::Stream& stream, const Footprint& footprint, Evidence copy,
+ bool collective) {
   const auto evidence = std::make_shared<Evidence>(std::move(copy));
   const Order::Mark& mark = evidence->mark;
   absl::InlinedVector<Use, 2> uses;
@@ -179,6 +237,7 @@ void StreamRaces::Note(const Order::Stream& stream, const Footprint& footprint, 
     use.tick = mark.tick;
     use.epoch = shadow::Allocations().Now();
     use.evidence = evidence;
+    use.collective = collective;
   }
   const Lock lock(mutex_);
   PassHiddenOrder(mark.tick);
@@ -219,6 +278,23 @@ void StreamRaces::Note(const Order::Stream& stream, std::shared_ptr<const Replay
   log_.Add(std::move(replay));
 }
 
+report::Finding StreamRaces::Case::FindingOf(const Clash& clash) const {
+  report::StreamRace race{.allocation = allocation,
+                          .stream = report::StreamHandle{later->work.stream},
+                          .between = between};
+  if (between == Between::kUseAndReuse) {
+    race.reissued_at = earlier->work.queued_at;
+  } else {
+    race.access = clash.later;
+    race.other = {.actor = ActorOf(earlier->work), .access = clash.earlier};
+    if (between != Between::kHostAndCopy)
+      race.other->stream = report::StreamHandle{earlier->work.stream};
+    race.address = clash.address;
+    race.ordered_at = ordered_at;
+  }
+  return {ActorOf(later->work), std::move(race), later->scope};
+}
+
 std::vector<report::Finding> StreamRaces::TakeFindings(const Context* idle) {
   std::vector<report::Finding> findings;
   if (!used_.load(std::memory_order_relaxed)) return findings;
@@ -232,24 +308,13 @@ std::vector<report::Finding> StreamRaces::TakeFindings(const Context* idle) {
     const Evidence& earlier = *each.earlier;
     const Evidence& later = *each.later;
     if (earlier.awaits_witnesses || later.awaits_witnesses ||
-        (may_wait &&
+        ((may_wait || (each.collective && idle == nullptr)) &&
          !(shadow::Order().HasEnded(earlier.mark) && shadow::Order().HasEnded(later.mark))))
       return false;
     const std::optional<Clash> clash =
         FindClash(earlier, later, {each.allocation.begin, each.allocation.end()},
                   each.between == Between::kDependents);
-    if (!clash) return true;
-    findings.push_back(
-        {ActorOf(later.work),
-         report::StreamRace{.allocation = each.allocation,
-                            .stream = report::StreamHandle{later.work.stream},
-                            .between = each.between,
-                            .access = clash->later,
-                            .other = {{ActorOf(earlier.work),
-                                       report::StreamHandle{earlier.work.stream}, clash->earlier}},
-                            .address = clash->address,
-                            .ordered_at = each.ordered_at},
-         later.scope});
+    if (clash) findings.push_back(each.FindingOf(*clash));
     return true;
   });
   return findings;

@@ -13,6 +13,7 @@
 #include "launch/races/footprint.h"
 #include "launch/races/use_log.h"
 #include "launch/races/witness_tables.h"
+#include "launch/races/hidden_order.h"
 
 namespace cushadow::launch {
 
@@ -23,7 +24,7 @@ inline bool OrdersItself(const sass::Hazards& hazards) { return hazards.signals 
 // Without their ticks, epochs and evidence.
 void AddUses(const Footprint& footprint, bool orders_itself, uint64_t place, auto& uses) {
   for (const Operand& each : footprint)
-    uses.push_back({each.begin, each.kinds, orders_itself && each.kinds.strong, place});
+    uses.push_back({each.begin, each.kinds, orders_itself && each.kinds.strong, false, place});
 }
 
 // Adds all that the parameters point into, with the kinds of the accesses that pick among them. The
@@ -49,6 +50,8 @@ class StreamRaces {
   }
   // Work from `point` on may follow other work in a way that is not known.
   void NoteHiddenOrder(const Order::Clock& point);
+  // In place of that, for a kernel of NCCL's at `mark`.
+  void NoteCollective(const Order::Stream& stream, const Order::Mark& mark);
 
   // Before a stream begins to capture at `point`. What it did to prepare the graph is taken to end
   // before the graph is ready; PyTorch seeds its generators so, and never waits for that.
@@ -65,7 +68,15 @@ class StreamRaces {
   Measurement Note(const Launch& launch, const Measurable& kernel);
   void NoteStamp(const Evidence& evidence, StampSlot stamp);
 
-  void Note(const Order::Stream& stream, const Footprint& footprint, Evidence copy);
+  // For a copy, or for the buffers of collectives.
+  void Note(const Order::Stream& stream, const Footprint& footprint, Evidence copy,
+            bool collective = false);
+
+  // The host has changed pinned memory that the launch at `mark` may read.
+  void NoteHostWrite(const Order::Mark& mark, const report::Allocation& pinned, Evidence write);
+  // Memory that the launch at `mark` may use was handed out again.
+  void NoteReissue(const Order::Mark& mark, const report::Allocation& freed, shadow::Range range,
+                   report::StackId at);
 
   // A replay is noted in three steps. The first takes the places that earlier suspicions want
   // measured, and then the caller has each of those measured.
@@ -98,6 +109,9 @@ class StreamRaces {
     report::Allocation allocation;
     Between between;
     report::StackId ordered_at;
+    bool collective;
+
+    report::Finding FindingOf(const Clash& clash) const;
   };
 
   Measurement Lend(const Measurable& kernel, Evidence evidence, Reach reach)
@@ -105,6 +119,11 @@ class StreamRaces {
   bool MaySuspect(const Use& earlier, const Use& later) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Suspect(const Use& earlier, const Use& later, Between between, const Order::Stream& stream)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void SuspectHost(const Order::Mark& mark, const report::Allocation& allocation, Evidence host,
+                   Between between);
+  void AddCase(Case added) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WishFor(const Use& earlier, const Use& later) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool IsExcused(const Use& earlier, const Use& later) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PassHiddenOrder(Order::Tick now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::atomic<bool> several_streams_{false};
@@ -116,9 +135,10 @@ class StreamRaces {
   absl::flat_hash_map<uint64_t, Wish> wishes_ ABSL_GUARDED_BY(mutex_);  // By place.
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, Pair> pairs_ ABSL_GUARDED_BY(mutex_);
   std::vector<Case> cases_ ABSL_GUARDED_BY(mutex_);
-  Order::Clock hidden_ ABSL_GUARDED_BY(mutex_);
-  // Work up to here may come before any later work.
-  Order::Tick excused_through_ ABSL_GUARDED_BY(mutex_) = 0;
+  HiddenOrder hidden_ ABSL_GUARDED_BY(mutex_);
+  // Without NCCL's kernels, as long as each follows the one before.
+  HiddenOrder hidden_from_collectives_ ABSL_GUARDED_BY(mutex_);
+  Order::Clock collectives_ ABSL_GUARDED_BY(mutex_);
 };
 
 inline StreamRaces& TheStreamRaces() { return PerProcess<StreamRaces>(); }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "shadow/pageable.h"
+#include "launch/races/stream_races.h"
 
 namespace cushadow::launch {
 namespace {
@@ -31,6 +32,24 @@ void EachSampled(shadow::Range source, auto visit) {
   return sample;
 }
 
+constexpr std::string_view kHostWrite = "a write by the host";
+
+// With the first runs of bytes in which two samples differ.
+Evidence ChangesIn(shadow::Range source, std::string_view before, std::string_view now) {
+  constexpr size_t kMostRuns = 256;
+  Evidence write;
+  size_t sampled = 0;
+  EachSampled(source, [&](Address begin, uint64_t bytes) {
+    for (uint64_t at = 0; at < bytes && write.sides.size() < kMostRuns; ++at) {
+      const uint64_t first = at;
+      while (at < bytes && before[sampled + at] != now[sampled + at]) ++at;
+      if (at != first) write.AddSide({begin + first, begin + at}, true);
+    }
+    sampled += bytes;
+  });
+  return write;
+}
+
 }  // namespace
 
 std::optional<report::Finding> Uploads::Compare(const Upload& upload) {
@@ -45,12 +64,13 @@ std::optional<report::Finding> Uploads::Compare(const Upload& upload) {
   const report::StackId here = report::CaptureStack();
   if (report::IsOfNvidiaLibrary(upload.work.queued_at) && report::IsOfNvidiaLibrary(here))
     return std::nullopt;
-  uint64_t rest = std::ranges::mismatch(now, upload.sample).in1 - now.begin();
-  std::optional<Address> changed;
-  EachSampled(upload.source, [&](Address begin, uint64_t bytes) {
-    if (!changed && rest < bytes) changed = begin + rest;
-    rest -= bytes;
-  });
+  Evidence write = ChangesIn(upload.source, upload.sample, now);
+  write.work = {.call = kHostWrite, .queued_at = here};
+  if (upload.work.kernel) {
+    TheStreamRaces().NoteHostWrite(upload.mark, upload.allocation, std::move(write));
+    return std::nullopt;
+  }
+  const Address changed = write.sides.front().runs.hull().begin;
   return report::Finding{
       ActorOf(upload.work),
       report::StreamRace{.allocation = upload.allocation,
@@ -58,10 +78,9 @@ std::optional<report::Finding> Uploads::Compare(const Upload& upload) {
                          .between = report::StreamRace::Between::kHostAndCopy,
                          .access = {{report::Operation::kRead, upload.source.begin,
                                      upload.source.end - upload.source.begin}},
-                         .other = {{.actor = {.call = "a write by the host",
-                                              .launched_at = here},
-                                    .access = {report::Operation::kWrite, changed.value(), 1}}},
-                         .address = *changed},
+                         .other = {{.actor = ActorOf(write.work),
+                                    .access = {report::Operation::kWrite, changed, 1}}},
+                         .address = changed},
       upload.scope};
 }
 

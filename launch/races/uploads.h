@@ -1,5 +1,5 @@
-// Pinned memory that the host rewrites before a queued copy has read it. A sample of the source is
-// compared before the program can know that the copy has ended, so timing plays no part.
+// Pinned memory that the host rewrites before a queued copy or kernel has read it. A sample of the
+// source is compared before the program can know that the work has ended, so timing plays no part.
 #pragma once
 
 #include <atomic>
@@ -22,7 +22,8 @@ class Uploads {
   // Whether the program has ever uploaded from pinned memory.
   bool any() const { return any_.load(std::memory_order_relaxed); }
 
-  // For an asynchronous copy that has been queued. `source` has no gaps, and lies in `allocation`.
+  // For an asynchronous copy that has been queued, or a kernel that may read any of `source`. That
+  // has no gaps, and lies in `allocation`. Only StreamRaces knows which bytes a kernel has read.
   Findings Add(shadow::Range source, const report::Allocation& allocation, const Evidence& copy);
 
   // Before work is queued that may write this memory in a legal order, or any if there is no range.

@@ -150,6 +150,16 @@ std::span<const Use> UseLog::LastUses(const Order::Timeline& timeline, Order::Ti
   return log->After(tick - 1);
 }
 
+const Use* UseLog::Find(const Order::Mark& mark, Address begin) const {
+  for (const Log& log : logs_) {
+    if (log.last.timeline != mark.timeline) continue;
+    for (const Use& use : std::ranges::equal_range(log.uses, mark.tick, {}, &Use::tick)) {
+      if (use.begin == begin) return &use;
+    }
+  }
+  return nullptr;
+}
+
 bool UseLog::HasFlags() const {
   return std::ranges::any_of(logs_, [](const Log& log) {
     return !shadow::Order().IsFinished({log.last.timeline, log.last_flag});

@@ -14,6 +14,7 @@ struct Use {
   Address begin;  // Of the allocation.
   sass::AccessKinds kinds;
   bool flag = false;   // Its kernel may order itself with other work through this allocation.
+  bool collective = false;  // It is of a buffer that the program gave to NCCL.
   uint64_t place = 0;  // Equal for work of one kernel or call from one stack.
   shadow::StreamOrder::Tick tick = 0;
   shadow::Epoch epoch = 0;
@@ -68,6 +69,9 @@ class UseLog {
 
   // Of the work at that tick, if it is the last on its stream that has any.
   std::span<const Use> LastUses(const Order::Timeline& timeline, Order::Tick tick);
+
+  // Of one allocation, by the launch at `mark`.
+  const Use* Find(const Order::Mark& mark, Address begin) const;
 
   void DropFinished();
   void Forget(const Order::Clock& point);

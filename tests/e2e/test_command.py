@@ -57,7 +57,7 @@ def test_two_folders_work_wherever_they_are_copied(fake):
 def test_library_exports_only_what_it_replaces():
     listing = subprocess.check_output(["nm", "-D", "--defined-only", LIBRARY], text=True)
     names = {line.split()[-1] for line in listing.splitlines()}
-    expected = r"cu(pti)?[A-Z]|cushadow_(on|runtime)_|_ZN(2at|3c10|8pybind11)"
+    expected = r"(cu|cupti|nccl)[A-Z]|cushadow_(on|runtime)_|_ZN(2at|3c10|8pybind11)"
     others = {name for name in names if not re.match(expected, name)}
     assert "cuLaunchKernel" in names
     assert others == {"dlsym", "_exit", "_Exit", "InitializeInjection", "__asan_default_options"}

@@ -19,6 +19,13 @@ def test_all_gather_into_too_small_a_buffer(gpu, count):
 
 
 @needs("torch")
+def test_result_of_a_collective_is_read_before_its_wait(gpu):
+    finding = gpu.checked(PYTHON, COLLECTIVES, 1001, "race").finding
+    assert (finding["kind"], finding["other"]["call"]) == ("stream-race", "ncclAllReduce")
+    assert source_line(finding["stack"], COLLECTIVES).endswith("# TOO EARLY")
+
+
+@needs("torch")
 @SIZES
 def test_collectives_are_silent(gpu, count):
     result = gpu.checked(PYTHON, COLLECTIVES, count, "fixed")

@@ -79,10 +79,13 @@ def test_unknown_allocator_is_pointed_out(run):
         ("wrong_kind", "invalid-free"),
         ("twice", "invalid-free"),
         ("stale", "use-after-free"),
+        ("race", "stream-race"),
+        ("unwritten", "uninitialized-read"),
     ],
 )
 def test_static_runtime(gpu, name, kind):
     program = BUILD / "tests/runtime_lifetimes", name
-    finding = gpu.checked(*program, "bug").finding
+    options = ["--mode=deep"] if name == "unwritten" else []
+    finding = gpu.checked(*program, "bug", options=options).finding
     assert (finding["kind"], finding["allocation"]["size"]) == (kind, 400)
-    assert gpu.checked(*program, "fixed").status == 0
+    assert gpu.checked(*program, "fixed", options=options).status == 0

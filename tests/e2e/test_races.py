@@ -1,11 +1,12 @@
 """Races on live memory: between streams and branches, with the host, and in dependent launches."""
 
 import pytest
-from conftest import CUSHADOW, PROGRAMS, PYTHON
+from conftest import CUSHADOW, PROGRAMS, PYTHON, needs
 from marked import bugs_in, check_bug, check_fix, legal_in
 
 RACES, TENSORS = PROGRAMS / "races.py", PROGRAMS / "tensor_races.py"
 DOWNLOADS, DEEP = PROGRAMS / "downloads.py", ["--mode=deep"]
+NCCL, CUPY = PROGRAMS / "nccl_races.py", PROGRAMS / "cupy_races.py"
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +26,25 @@ def test_a_race_is_found_and_its_fix_is_silent(run, name):
 def test_a_race_in_pytorch_is_found_and_its_fix_is_silent(whole, name):
     check_bug(whole, TENSORS, name)
     check_fix(whole, TENSORS, name)
+
+
+@needs("cupy")
+@pytest.mark.parametrize("name", bugs_in(CUPY))
+def test_a_race_in_cupy_is_found_and_its_fix_is_silent(gpu, name):
+    check_bug(gpu, CUPY, name)
+    check_fix(gpu, CUPY, name)
+
+
+@pytest.mark.parametrize("name", bugs_in(NCCL))
+def test_a_race_with_a_collective_is_found_and_its_fix_is_silent(run, name):
+    check_bug(run, NCCL, name)
+    check_fix(run, NCCL, name)
+
+
+@pytest.mark.parametrize("name", legal_in(NCCL))
+def test_collectives_side_by_side_may_order_streams(run, name):
+    result = run.checked(PYTHON, NCCL, name)
+    assert (result.status, result.findings) == (0, []), result
 
 
 @pytest.mark.unsanitized

@@ -1,4 +1,4 @@
-"""Usage: collectives.py COUNT bug|fixed
+"""Usage: collectives.py COUNT bug|race|fixed
 
 Two NCCL ranks on one GPU, each posing as a host of its own. Only the first can have the bug.
 """
@@ -16,11 +16,15 @@ def work(rank, store, count, bug):
     dist.init_process_group("nccl", f"file://{store}", rank=rank, world_size=2)
     mine = torch.full((count,), rank + 1.0, device="cuda", dtype=torch.bfloat16)
     gathered = mine.new_empty(2 * count)
-    if bug and rank == 0:
+    if bug == "bug" and rank == 0:
         gathered.untyped_storage().resize_(4 * count - 16)
     dist.all_gather_into_tensor(gathered, mine)  # CULPRIT
     torch.cuda.synchronize()
-    dist.all_reduce(gathered)
+    reduction = dist.all_reduce(gathered, async_op=True)
+    if bug != "race" or rank != 0:
+        reduction.wait()
+    gathered.neg()  # TOO EARLY
+    reduction.wait()
     if rank == 0:
         print(gathered.unique().tolist())
     dist.destroy_process_group()
@@ -28,5 +32,5 @@ def work(rank, store, count, bug):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        arguments = (f"{folder}/store", int(sys.argv[1]), sys.argv[2] == "bug")
+        arguments = (f"{folder}/store", int(sys.argv[1]), sys.argv[2])
         torch.multiprocessing.spawn(work, arguments, nprocs=2)

@@ -169,6 +169,27 @@ def end_of_a_large_upload_is_rewritten(bug):
     ctypes.memset(host + size - bug, 1, size)
 
 
+@finds("stream-race", between="host", says="124 bytes into", kernel="copy4", type="read")
+def kernel_reads_what_the_host_rewrites(bug):
+    host = pinned(256)
+    read(host, 0)  # CULPRIT
+    ctypes.memset(host + 128 - 4 * bug, 1, 128)
+
+
+@finds("stream-race", between="reuse", kernel="per_block")
+def picked_pointer_is_freed(bug):
+    """The kernel takes only the first two of its pointers."""
+    one, other = streams()
+    rows = [make("cuMemAllocAsync", 128, one) for _ in range(3)]
+    for row in rows:
+        fill(row, one)
+    wait(other, one)
+    lists = struct.pack("480Q64B", *rows, *[0] * 477, 0, 1, *[0] * 62)
+    gpu.launch("per_block", 2, COUNT, lists, 0, stream=other)  # CULPRIT
+    call("cuMemFreeAsync", rows[2 - bug], one)  # FREED
+    make("cuMemAllocAsync", 128, one)  # REISSUED
+
+
 @finds("stream-race", between="dependent-launch", type="read", other={"kernel": "produce"})
 def dependent_launch(bug):
     data, weights = empty(128), zeros(COUNT)

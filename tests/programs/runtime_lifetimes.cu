@@ -1,9 +1,10 @@
-// Usage: runtime_lifetimes NAME bug|fixed. Copies and frees through the static runtime.
+// Usage: runtime_lifetimes NAME bug|fixed. Copies, frees and streams through the static runtime.
 
 #include <cstdio>
 #include <string>
 
 __global__ void Fill(int* out) { out[threadIdx.x] = 7; }
+__global__ void Double(const int* in, int* out) { out[threadIdx.x] = 2 * in[threadIdx.x]; }
 
 int main(int /*argc*/, char** argv) {
   const std::string name = argv[1];
@@ -22,6 +23,20 @@ int main(int /*argc*/, char** argv) {
     cudaMalloc(&other, kBytes);
     if (name == "twice") cudaFree(bug ? block : other);
     if (name == "stale") Fill<<<1, 100>>>(bug ? block : other);
+  }
+  if (name == "race") {
+    cudaStream_t side = nullptr;
+    cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking);
+    cudaMalloc(&other, kBytes);
+    Fill<<<1, 100, 0, side>>>(block);
+    if (!bug) cudaStreamSynchronize(side);
+    Double<<<1, 100>>>(block, other);
+  }
+  if (name == "unwritten") {
+    cudaMalloc(&other, kBytes);
+    Fill<<<1, bug ? 96 : 100>>>(block);
+    Double<<<1, 100>>>(block, other);
+    cudaMemcpy(host, other, kBytes, cudaMemcpyDeviceToHost);
   }
   return cudaDeviceSynchronize() != cudaSuccess || cudaGetLastError() != cudaSuccess;
 }

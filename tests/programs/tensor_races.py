@@ -71,6 +71,17 @@ def concatenation(bug):
     torch.cuda.synchronize()
 
 
+@finds("stream-race", between="reuse", operator="aten::cat")
+def part_of_a_concatenation_is_reissued(bug):
+    side, parts = torch.cuda.Stream(), [zeros(4, 64) for _ in range(3)]
+    with torch.cuda.stream(side):
+        torch.cat(parts)  # CULPRIT
+    if not bug:
+        parts[1].record_stream(side)
+    del parts[1]  # FREED
+    zeros(4, 64)
+
+
 @finds("stream-race", between="host", memory="pinned")
 def staging(bug):
     host, device = torch.zeros(256, dtype=torch.int32, pin_memory=True), zeros(256)
