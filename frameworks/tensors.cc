@@ -8,6 +8,7 @@
 #include "launch/graphs/captured_tensors.h"
 #include "launch/host_checks/reuse.h"
 #include "launch/values/values.h"
+#include "frameworks/torch_operators.h"
 
 namespace cushadow::frameworks {
 namespace {
@@ -36,7 +37,8 @@ void NoteUnwritten(const shadow::Tensor& tensor, std::optional<CUstream> stream)
   if (!launch::FollowsValues()) return;
   const std::optional<shadow::Block> block = shadow::MapView().BlockAround(tensor.begin);
   if (stream && block && block->memory != report::Memory::kManaged && !tensor.captured)
-    return launch::PoisonFresh(tensor.range(), stream);
+    return OperatorWritesItsTensors() ? launch::PoisonOutput(tensor.range(), *stream)
+                                      : launch::PoisonFresh(tensor.range(), stream);
   launch::ForgetValues(tensor.range());
   if (stream && tensor.captured) launch::NoteCapturedTensor(launch::CapturedGraph(*stream), tensor);
 }

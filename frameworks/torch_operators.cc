@@ -121,6 +121,15 @@ report::NameId RunningOperator() {
                                        : report::NameId::kNone;
 }
 
+bool OperatorWritesItsTensors() {
+  if (outermost_operator == nullptr) return false;
+  const std::string_view name = NameOf(*outermost_operator);
+  return name.starts_with("aten::") &&
+         std::ranges::none_of(std::array{"empty", "resize", "::set"}, [&](const char* part) {
+           return name.find(part) != std::string_view::npos;
+         });
+}
+
 void CountLaunchForOperators() {
   constexpr std::memory_order kOrder = std::memory_order_relaxed;
   if (!names_may_pause.load(kOrder)) return;

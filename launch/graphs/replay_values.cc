@@ -139,7 +139,7 @@ CUresult ReplayValues::RunSteps(CUstream stream, report::StackId replayed_at) {
     step.job.work = InReplay(std::move(step.job.work), stream, replayed_at);
     Guarded([&] {
       if (step.copy != nullptr) ReleaseGuardedPages(step.copy->transfer());
-      for (const shadow::Range each : step.born) PoisonFresh(each, stream);
+      for (const shadow::Range each : step.born) PoisonOutput(each, stream);
     });
     const CUresult result = FollowValues(step.job, [&] {
       return step.kernel != nullptr ? step.kernel->RunAlone(stream) : step.copy->RunAlone(stream);

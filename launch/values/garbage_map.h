@@ -40,6 +40,7 @@ struct Garbage {
   uint32_t checksum = 0;
   bool computed = false;  // It differs in more than holes.
   bool subtle = false;    // As in Comparison.
+  uint64_t first_job = 0;  // The number of a job that is sure to find it all poison.
 
   // Keeps only what the poison itself shows.
   void Coarsen() { *this = {range}; }

@@ -24,6 +24,7 @@ bool IsMoreThanHoles(const Garbage& garbage) {
 }  // namespace
 
 bool GarbageTracker::Concerns(const Job& job) {
+  ++jobs_;
   if (job.writes_unknown) {
     // These would not show a write that happens to leave the memory as it was.
     bool lost = false;
@@ -108,7 +109,7 @@ bool GarbageTracker::Verify(const Job& job, Probes& probes) {
   for (const Region& region : job.regions) {
     for (Garbage& each : map_.In(region.range)) {
       if (each.zeroed && &each.zeroed->context() != job.context.get()) each.Coarsen();
-      if (each.state == GarbageState::kOverwritten) continue;
+      if (each.state == GarbageState::kOverwritten || each.first_job == jobs_) continue;
       const Address begin = each.range.begin;
       const uint32_t wanted =
           Scan::kHoles | (each.state == GarbageState::kFresh ? Scan::kWritten : 0);
@@ -162,7 +163,7 @@ bool GarbageTracker::RunOnce(const Job& job, Place& place, Submission& submissio
   }
   std::vector<const Scan*> before;
   for (const Region& region : job.regions) {
-    if (can_undo && region.writes()) before.push_back(&probes.Look(region.range, Scan::kWritten));
+    if (can_undo && region.writes() && map_.In(region.range).front().first_job != jobs_) before.push_back(&probes.Look(region.range, Scan::kWritten));
   }
   submission.result = submission.submit();
   if (submission.result != CUDA_SUCCESS) return true;

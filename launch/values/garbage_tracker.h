@@ -18,6 +18,11 @@ class GarbageTracker {
 
   GarbageMap& map() { return map_; }
 
+  // With `for_next_job`, nothing that we do not see writes the memory before the next job.
+  void NotePoison(shadow::Range range, bool for_next_job) {
+    map_.Set({.range = range, .state = Garbage::State::kFresh, .first_job = for_next_job ? jobs_ + 1 : 0});
+  }
+
   // First, for every job. Returns whether the job touches garbage.
   bool Concerns(const Job& job);
   // Submits the job, or leaves that to the caller.
@@ -48,6 +53,7 @@ class GarbageTracker {
 
   Scratch& scratch_;
   GarbageMap map_;
+  uint64_t jobs_ = 0;
   absl::flat_hash_map<uint64_t, Place> places_;
   absl::flat_hash_map<uint64_t, uint32_t> sightings_;  // By place and scalars.
 };

@@ -59,6 +59,14 @@ bool PendingWork::AnyMayWait() {
          });
 }
 
+bool PendingWork::IsOnlyOn(const Context& context, CUstream stream) {
+  const auto known = AllStreams().Get(stream, &context);
+  const Lock lock(mutex_);
+  return !lost_track_ && calls_ == 0 && std::ranges::all_of(markers_, [&](const Marker& each) {
+    return !each.stream || (each.stream == known && !each.may_wait && !each.overdue);
+  });
+}
+
 bool PendingWork::Await() {
   using namespace std::chrono_literals;
   const auto began = std::chrono::steady_clock::now();

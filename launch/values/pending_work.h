@@ -25,6 +25,8 @@ class PendingWork {
   void EndCall() { --calls_; }
 
   bool AnyMayWait();
+  // Whether all work that may be unfinished is on this stream, and will end by itself.
+  bool IsOnlyOn(const Context& context, CUstream stream);
 
   // Returns whether all has ended. Work that may wait gets less time whenever it has outlasted it.
   bool Await() CUSHADOW_SLOW;

@@ -56,7 +56,7 @@ class Values {
     return result;
   }
 
-  void Poison(shadow::Range range, std::optional<CUstream> stream) {
+  void Poison(shadow::Range range, std::optional<CUstream> stream, bool waits) {
     const std::shared_ptr<Context> context = ContextOf(stream.value_or(nullptr));
     const Lock lock(mutex_);
     ForgetLocked(range);
@@ -72,8 +72,7 @@ class Values {
     StreamKeyOf(chosen) == 0 ? static_cast<void>(AllCaptures().UnlessAny(fill)) : fill();
     if (result == CUDA_ERROR_NOT_READY) return;
     pending_.Add(context, chosen, false);
-    if (pending_.Await() && result == CUDA_SUCCESS)
-      garbage_.map().Set({range, Garbage::State::kFresh});
+    if ((!waits || pending_.Await()) && result == CUDA_SUCCESS) garbage_.NotePoison(range, !waits);
   }
 
   void Forget(shadow::Range range) {
@@ -141,12 +140,13 @@ class Values {
     return stream;
   }
 
-  // Waits for an idle GPU. The error completes "since".
+  // Waits until only the job's own stream is at work. The error completes "since".
   absl::StatusOr<Probes> ProbesFor(const Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (job.regions.size() > ProbeKernels::kResults / 4)
       return absl::OutOfRangeError("it has too many operands");
-    if (!pending_.Await()) return absl::UnavailableError(kStillBusy);
     std::optional<absl::StatusOr<ProbeKernels>>& kernels = StateIn(job.context).kernels;
+    if (!(kernels && pending_.IsOnlyOn(*job.context, job.stream)) && !pending_.Await())
+      return absl::UnavailableError(kStillBusy);
     if (!kernels) {
       const ScopedContext scope(job.context->handle());
       kernels = ProbeKernels::Load();
@@ -220,7 +220,11 @@ CUresult FollowValues(const Job& job, SubmitJob submit) {
 }
 
 void PoisonFresh(shadow::Range range, std::optional<CUstream> stream) {
-  if (FollowsValues() && !range.empty()) TheValues().Poison(range, stream);
+  if (FollowsValues() && !range.empty()) TheValues().Poison(range, stream, true);
+}
+
+void PoisonOutput(shadow::Range range, CUstream stream) {
+  if (FollowsValues() && !range.empty()) TheValues().Poison(range, stream, false);
 }
 
 void ForgetValues(shadow::Range range) {

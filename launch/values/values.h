@@ -23,6 +23,8 @@ CUresult FollowValues(const Job& job, SubmitJob submit);
 // Fills memory that has just been handed out with poison, and waits for that. `stream` is the one
 // that it was handed out for, if any.
 void PoisonFresh(shadow::Range range, std::optional<CUstream> stream);
+// The same without the wait, for memory whose first writer is about to be queued on the stream.
+void PoisonOutput(shadow::Range range, CUstream stream);
 // For memory that is freed, or that gets a new owner and no poison.
 void ForgetValues(shadow::Range range);
 // The memory of a live tensor holds what a graph's node left there as its own temporary.

@@ -15,8 +15,9 @@ class Communicator(ctypes.Structure):
 
 
 def nccl(name, *arguments):
-    """Finds the function as the loader would for a program that is linked with NCCL."""
-    assert getattr(ctypes.CDLL(None), name)(*map(ctypes.c_uint64, arguments)) == 0
+    """Finds the function as the loader would for a module that is linked with NCCL."""
+    function = getattr(ctypes.CDLL(None), name, getattr(LIBRARY, name))
+    assert function(*map(ctypes.c_uint64, arguments)) == 0
 
 
 def all_reduce(data, stream):
@@ -95,7 +96,7 @@ def legal_order_through_the_other_rank():
 
 if __name__ == "__main__":
     gpu = Gpu()
-    ctypes.CDLL(str(BUILD / "tests/fake_nccl/libnccl.so.2"))
+    LIBRARY = ctypes.CDLL(str(BUILD / "tests/fake_nccl/libnccl.so.2"))
     SINK, RAISED = zeros(COUNT), array([1])
     MAIN, SIDE = make("cuStreamCreate", 1), make("cuStreamCreate", 1)
     kernel = Launch(lambda stream: gpu.launch("await_flag", 1, 1, RAISED, stream=stream))

@@ -148,11 +148,12 @@ def operator_of_extension(bug):
 def operator_late_in_a_run(bug):
     _, handles = extension()
     torch.cuda.synchronize()
-    x = ones(1)
-    for _ in range(4100):
-        x.fill_(2)
-    x = torch.empty(2, 3, 4, 5, device="cuda", memory_format=torch.channels_last)
-    torch.ops.demo.fill(x, 120 + bug, *handles)  # CULPRIT
+    for late in (False, True):
+        x = ones(1)
+        for _ in range(4100 * late):
+            x.fill_(2)
+        x = torch.empty(2, 3, 4, 5, device="cuda", memory_format=torch.channels_last)
+        torch.ops.demo.fill(x, 120 + (bug and late), *handles)  # CULPRIT
 
 
 @finds("use-after-free", operator="aten::mul", tensor={"dtype": "float32", "shape": [4, 8]})
