@@ -40,7 +40,10 @@ class Footprint {
   sass::AccessKinds picked() const { return picked_; }
   sass::AccessKinds unknown() const { return unknown_; }
 
-  void Clear() { *this = {}; }
+  void Clear() {
+    operands_.clear();
+    picked_ = unknown_ = {};
+  }
 
   bool empty() const { return operands_.empty(); }
   const Operand* begin() const { return operands_.begin(); }
