@@ -127,28 +127,32 @@ int ncclGroupEnd() {
   return result;
 }
 
-int ncclAllReduce(const void* from, void* to, size_t count, int type, int operation, void* communicator, CUstream stream) {
+int ncclAllReduce(const void* from, void* to, size_t count, int type, int operation,
+                  void* communicator, CUstream stream) {
   const Collective call(__builtin_return_address(0), __func__, count, type, communicator, stream);
   call.Writes(to);
   call.Reads(from);
   return call.Run(from, to, count, type, operation, communicator, stream);
 }
 
-int ncclReduce(const void* from, void* to, size_t count, int type, int operation, int root, void* communicator, CUstream stream) {
+int ncclReduce(const void* from, void* to, size_t count, int type, int operation, int root,
+               void* communicator, CUstream stream) {
   const Collective call(__builtin_return_address(0), __func__, count, type, communicator, stream);
   if (call.rank() == root) call.Writes(to);
   call.Reads(from);
   return call.Run(from, to, count, type, operation, root, communicator, stream);
 }
 
-int ncclReduceScatter(const void* from, void* to, size_t count, int type, int operation, void* communicator, CUstream stream) {
+int ncclReduceScatter(const void* from, void* to, size_t count, int type, int operation,
+                      void* communicator, CUstream stream) {
   const Collective call(__builtin_return_address(0), __func__, count, type, communicator, stream);
   call.Writes(to);
   call.Reads(from, call.ranks());
   return call.Run(from, to, count, type, operation, communicator, stream);
 }
 
-int ncclAllGather(const void* from, void* to, size_t count, int type, void* communicator, CUstream stream) {
+int ncclAllGather(const void* from, void* to, size_t count, int type, void* communicator,
+                  CUstream stream) {
   const Collective call(__builtin_return_address(0), __func__, count, type, communicator, stream);
   call.Writes(to, 0, call.rank());
   call.Writes(to, call.rank() + (call.IsOwnPart(from, to) ? 1 : 0), call.ranks());
@@ -156,14 +160,16 @@ int ncclAllGather(const void* from, void* to, size_t count, int type, void* comm
   return call.Run(from, to, count, type, communicator, stream);
 }
 
-int ncclAlltoAll(const void* from, void* to, size_t count, int type, void* communicator, CUstream stream) {
+int ncclAlltoAll(const void* from, void* to, size_t count, int type, void* communicator,
+                 CUstream stream) {
   const Collective call(__builtin_return_address(0), __func__, count, type, communicator, stream);
   call.Writes(to, 0, call.ranks());
   call.Reads(from, call.ranks());
   return call.Run(from, to, count, type, communicator, stream);
 }
 
-int ncclBroadcast(const void* from, void* to, size_t count, int type, int root, void* communicator, CUstream stream) {
+int ncclBroadcast(const void* from, void* to, size_t count, int type, int root, void* communicator,
+                  CUstream stream) {
   const Collective call(__builtin_return_address(0), __func__, count, type, communicator, stream);
   if (call.rank() != root || from != to) call.Writes(to);
   if (call.rank() == root) call.Reads(from);
@@ -177,7 +183,8 @@ int ncclBcast(void* buffer, size_t count, int type, int root, void* communicator
 }
 
 // NCCL skips a transfer from a rank to itself that would change nothing.
-int ncclSend(const void* from, size_t count, int type, int peer, void* communicator, CUstream stream) {
+int ncclSend(const void* from, size_t count, int type, int peer, void* communicator,
+             CUstream stream) {
   const Collective call(__builtin_return_address(0), __func__, count, type, communicator, stream);
   if (peer != call.rank()) call.Reads(from);
   return call.Run(from, count, type, peer, communicator, stream);

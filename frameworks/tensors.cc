@@ -1,6 +1,7 @@
 #include "frameworks/tensors.h"
 
 #include "base/options.h"
+#include "frameworks/torch_operators.h"
 #include "frameworks/torch_shapes.h"
 #include "launch/driver/captures.h"
 #include "launch/driver/context.h"
@@ -8,7 +9,6 @@
 #include "launch/graphs/captured_tensors.h"
 #include "launch/host_checks/reuse.h"
 #include "launch/values/values.h"
-#include "frameworks/torch_operators.h"
 
 namespace cushadow::frameworks {
 namespace {

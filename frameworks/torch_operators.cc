@@ -9,9 +9,9 @@
 #include "frameworks/torch_layout.h"
 #include "frameworks/torch_symbols.h"
 #include "launch/coverage/fallbacks.h"
+#include "launch/driver/captures.h"
 #include "report/model.h"
 #include "report/operators.h"
-#include "launch/driver/captures.h"
 
 namespace cushadow::frameworks {
 namespace {
@@ -98,9 +98,9 @@ void Listen() {
   HearNames();
   const uint64_t handle =
       AddCallback(RecordCallback::kOperators, {.start = &StartWithArguments,
-                                          .end = &EndWithArguments,
-                                          .needs_inputs = true,
-                                          .needs_outputs = ProcessOptions().deep()});
+                                               .end = &EndWithArguments,
+                                               .needs_inputs = true,
+                                               .needs_outputs = ProcessOptions().deep()});
   if (ProcessOptions().deep()) return;
   arguments_callback = handle;
   names_may_pause = true;

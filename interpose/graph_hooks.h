@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "cupti/subscription.h"
 #include "interpose/hook.h"
 #include "launch/coverage/fallbacks.h"
 #include "launch/driver/captures.h"
@@ -10,11 +11,10 @@
 #include "launch/driver/streams.h"
 #include "launch/eager/launcher.h"
 #include "launch/graphs/captured_tensors.h"
+#include "launch/graphs/conditional_bodies.h"
 #include "launch/graphs/graphs.h"
 #include "launch/races/stream_races.h"
 #include "launch/values/values.h"
-#include "cupti/subscription.h"
-#include "launch/graphs/conditional_bodies.h"
 
 namespace cushadow::interpose {
 

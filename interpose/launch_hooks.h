@@ -1,6 +1,7 @@
 // Launches.
 #pragma once
 
+#include "cupti/subscription.h"
 #include "frameworks/activity.h"
 #include "frameworks/open_calls.h"
 #include "interpose/hook.h"
@@ -11,7 +12,6 @@
 #include "launch/eager/launch_request.h"
 #include "launch/eager/launcher.h"
 #include "launch/twins/kernels.h"
-#include "cupti/subscription.h"
 
 namespace cushadow::interpose {
 

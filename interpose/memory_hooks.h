@@ -6,12 +6,12 @@
 
 #include "interpose/free_hooks.h"
 #include "interpose/hook.h"
+#include "launch/graphs/conditional_bodies.h"
 #include "launch/host_checks/captured_pointers.h"
 #include "launch/host_checks/quarantine_budget.h"
 #include "launch/values/values.h"
 #include "report/finding.h"
 #include "shadow/map_view.h"
-#include "launch/graphs/conditional_bodies.h"
 
 namespace cushadow::interpose {
 

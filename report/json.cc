@@ -5,11 +5,11 @@
 #include "absl/strings/str_cat.h"
 #include "report/elements.h"
 #include "report/message.h"
+#include "report/operators.h"
 #include "report/rules.h"
 #include "report/stacks/folding.h"
 #include "report/stacks/symbols.h"
 #include "report/summary.h"
-#include "report/operators.h"
 
 namespace cushadow::report {
 namespace {
@@ -58,7 +58,8 @@ void AddArgument(const Argument& argument, Json& json) {
   if (argument.member_offset) json["argument_offset"] = *argument.member_offset;
 }
 
-void AddOrigins(std::string_view work, StackId launched_at, StackId captured_at, const Activity& activity, Json& json) {
+void AddOrigins(std::string_view work, StackId launched_at, StackId captured_at,
+                const Activity& activity, Json& json) {
   if (captured_at != StackId::kNone) json["capture_stack"] = ToJson(captured_at);
   if (activity.forward_at != StackId::kNone) json["forward_stack"] = ToJson(activity.forward_at);
   if (const std::string name = OperatorOf(launched_at, work, activity); !name.empty())
@@ -161,7 +162,8 @@ Json ToJson(const Actor& actor) {
   } else {
     json.update({{"kernel", Demangle(actor.kernel)}, {"symbol", actor.kernel}});
   }
-  AddOrigins(actor.kernel.empty() ? actor.call : actor.kernel, actor.launched_at, actor.captured_at, actor.activity, json);
+  AddOrigins(actor.kernel.empty() ? actor.call : actor.kernel, actor.launched_at, actor.captured_at,
+             actor.activity, json);
   return json;
 }
 
@@ -240,7 +242,8 @@ Record FindingRecord(const Finding& finding, const Origin& origin, const Scope& 
   field("kernel", Demangle(actor.kernel));
   field("symbol", actor.kernel);
   field("call", actor.call);
-  AddOrigins(actor.kernel.empty() ? actor.call : actor.kernel, actor.launched_at, actor.captured_at, actor.activity, json);
+  AddOrigins(actor.kernel.empty() ? actor.call : actor.kernel, actor.launched_at, actor.captured_at,
+             actor.activity, json);
   field("tensor", finding.element);
   field("neighbour_view", finding.neighbour_view);
   if (finding.module)

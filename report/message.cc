@@ -194,10 +194,12 @@ struct Wordings {
         other.access.operation == Operation::kAtomic ? "an " : "a ", Name(other.access.operation));
     if (bug.between == kHostAndCopy) {
       const std::string_view work = actor.kernel.empty() ? "copy" : "launch";
-      return {absl::StrCat(place, "which the host changed before it knew that this ", work, " on ", here,
-                           " had ended"),
-              absl::StrCat("record an event after the ", work, " and synchronise with it before the buffer is written "
-              "again, or take a new buffer for each ", work)};
+      return {absl::StrCat(place, "which the host changed before it knew that this ", work, " on ",
+                           here, " had ended"),
+              absl::StrCat("record an event after the ", work,
+                           " and synchronise with it before the buffer is written "
+                           "again, or take a new buffer for each ",
+                           work)};
     }
     if (bug.between == kCopyAndHost) {
       return {absl::StrCat(place, "which the host used before it knew that a copy on ", here,

@@ -151,7 +151,8 @@ void ThreadOrder::AdvanceMbarriers(uint32_t thread, Moment now) {
   const auto add = [&](std::vector<Moment>& copies) {
     constexpr size_t kNewest = 64;  // Older ones have mostly ended, and would be added ever again.
     const auto old = copies.end() - static_cast<ptrdiff_t>(std::min(kNewest, copies.size()));
-    copies.erase(std::remove_if(copies.begin(), old, [&](Moment each) { return !IsUnfinished(each); }), old);
+    copies.erase(
+        std::remove_if(copies.begin(), old, [&](Moment each) { return !IsUnfinished(each); }), old);
     mbarrier.copies.insert(mbarrier.copies.end(), copies.begin(), copies.end());
   };
   add(own.open);

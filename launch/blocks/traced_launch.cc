@@ -53,8 +53,9 @@ size_t KeyOf(const Twin& twin, const LaunchShape& shape) {
 
 // Counts a launch that has something to trace, but in a way that a trace would not explain.
 bool CanBeTraced(const Twin& twin, const LaunchShape& shape) {
-  constexpr std::array kObstacles{"", "it uses mbarriers, bulk copies or clusters in a way that is not modelled",
-                                  "it has a barrier of an unusual form"};
+  constexpr std::array kObstacles{
+      "", "it uses mbarriers, bulk copies or clusters in a way that is not modelled",
+      "it has a barrier of an unusual form"};
   const sass::Hazards& hazards = twin.layout().hazards;
   const report::SharedMemory shared = twin.Shared(shape.shared_bytes);
   if (!twin.layout().has_checks() || (shared.end() == shared.begin && !hazards.has_barriers))
@@ -204,7 +205,8 @@ bool TracedLaunch::JudgeBlock(uint32_t slot, uint32_t records) const {
   const RaceVerdict verdict =
       FindSharedRace(trace, twin_->SharedLimit(shape_.shared_bytes), of_library_);
   if (!verdict.race) return verdict.by_flags;
-  // Or on how long a warpgroup's product takes, as cuDNN's attention does for its next tile's number.
+  // Or on how long a warpgroup's product takes, as cuDNN's attention does for its next tile's
+  // number.
   if (of_library_ && std::ranges::any_of(trace.sites, [](const auto& each) {
         return each.event.kind == sass::BlockEvent::Kind::kGroupSync;
       }))

@@ -25,13 +25,13 @@
 #include "launch/monitor/history.h"
 #include "launch/monitor/progress.h"
 #include "launch/monitor/settle.h"
+#include "launch/races/collectives.h"
 #include "launch/races/footprint.h"
 #include "launch/races/races.h"
 #include "launch/twins/kernels.h"
 #include "launch/values/values.h"
-#include "report/suppressor.h"
 #include "report/operators.h"
-#include "launch/races/collectives.h"
+#include "report/suppressor.h"
 
 namespace cushadow::launch {
 namespace {
@@ -139,8 +139,7 @@ class EagerLaunch {
     const sass::TwinLayout& layout = facts.twin->layout();
     if (!facts.checked && (!layout.has_checks() || OrdersItself(layout.hazards)))
       return SideEffects::Unknown();
-    const SideEffects effects =
-        SideEffects::Of(layout.hazards, footprint, parameters);
+    const SideEffects effects = SideEffects::Of(layout.hazards, footprint, parameters);
     // Watch mode takes only a glance at the launches that it leaves out.
     if (!facts.checked) return {false, effects.writes_any_host || kernel_->writes_unknown()};
     if (footprint.unknown().changes() || footprint.picked().changes())
@@ -157,16 +156,19 @@ class EagerLaunch {
         ProcessOptions().debug_shrink != 0)
       return;
     const auto describe = [&] {
-      return Evidence{.work = WorkOf(facts), .mark = facts.mark, .twin = facts.twin, .wanted = reads_host};
+      return Evidence{
+          .work = WorkOf(facts), .mark = facts.mark, .twin = facts.twin, .wanted = reads_host};
     };
     measurement_ = TheStreamRaces().Note(
         {stream, facts.mark, absl::HashOf(kernel_.get(), facts.launched_at), facts.epoch,
          OrdersItself(facts.twin->layout().hazards), request_.overlaps},
         {context_, footprint, describe});
-    if (reads_host && !OrdersItself(facts.twin->layout().hazards)) NoteHostReads(footprint, describe());
+    if (reads_host && !OrdersItself(facts.twin->layout().hazards))
+      NoteHostReads(footprint, describe());
   }
 
-  void NoteCollective(OpenCollectives& open, shadow::StreamOrder::Stream& stream, LaunchFacts& facts) const {
+  void NoteCollective(OpenCollectives& open, shadow::StreamOrder::Stream& stream,
+                      LaunchFacts& facts) const {
     CollectiveUses buffers = open.Take(request_.stream);
     shadow::Work work = WorkOf(facts);
     work.kernel = nullptr;
@@ -205,7 +207,8 @@ class EagerLaunch {
   uint64_t Note(LaunchFacts&& facts, const Footprint& footprint,
                 std::span<const std::byte> parameters) {
     if (const auto stream = AllStreams().Get(request_.stream, context_.get())) {
-      if (OpenCollectives* open = OpenCollectives::OfThisThread(); open != nullptr && open->launches()) {
+      if (OpenCollectives* open = OpenCollectives::OfThisThread();
+          open != nullptr && open->launches()) {
         NoteCollective(*open, *stream, facts);
       } else {
         NoteInStream(*stream, facts, footprint,

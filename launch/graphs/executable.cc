@@ -37,7 +37,8 @@ Executable::Executable(CUgraph graph, bool device_launches)
       replay_(context_ ? context_->TakeReplaySlot() : ReplaySlot()),
       device_launches_(device_launches) {
   if (!device_launches || replay_.record == nullptr) return;
-  standing_replay_ = TheHistory().Keep({{.epoch = kPresentEpoch, .launched_at = report::CaptureStack()}}, {});
+  standing_replay_ =
+      TheHistory().Keep({{.epoch = kPresentEpoch, .launched_at = report::CaptureStack()}}, {});
   *replay_.record = {abi::kEmptySnapshot, *standing_replay_};
 }
 
@@ -171,7 +172,8 @@ void Executable::SetTransfer(CUgraphNode node, const Transfer& transfer) {
   const auto inner = std::ranges::find_if(
       parts_, [&](const auto& each) { return each.second.transfers.contains(node); });
   const auto conditional = [](const auto& each) { return each.second.conditional; };
-  if (inner == parts_.end() && std::ranges::any_of(parts_, conditional)) return;  // It is in a body.
+  if (inner == parts_.end() && std::ranges::any_of(parts_, conditional))
+    return;  // It is in a body.
   (inner != parts_.end() ? inner->second : parts_[node])
       .transfers.insert_or_assign(node, GraphCopy(transfer, DeviceOf(context_.get())));
   values_.SetTensors({});
@@ -244,7 +246,8 @@ void Executable::Prepare(CUgraphExec handle, CUstream stream) {
     Reinstall(handle, kernel, measurement);
   };
   races_.Note(context_, mark, here, edition_ == Edition::kQuiet,
-              addressable_ && !device_launches_ ? std::optional<ReplayRaces::Install>(install) : std::nullopt);
+              addressable_ && !device_launches_ ? std::optional<ReplayRaces::Install>(install)
+                                                : std::nullopt);
   if (const absl::Status status = Announce(stream, mark, here); !status.ok())
     return Withdraw(handle, status);
   for (GraphKernel* kernel : Plan().constant_readers()) {

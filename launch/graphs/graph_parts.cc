@@ -5,8 +5,8 @@
 
 #include "launch/driver/devices.h"
 #include "launch/driver/driver.h"
-#include "launch/graphs/graph_shape.h"
 #include "launch/graphs/conditional_bodies.h"
+#include "launch/graphs/graph_shape.h"
 
 namespace cushadow::launch {
 namespace {

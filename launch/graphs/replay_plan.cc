@@ -100,7 +100,8 @@ void ReplayPlan::Count(int sign) const {
   Coverage& coverage = TheCoverage();
   coverage.CountChecked(sign * checked_);
   if (hidden_ != 0)
-    coverage.CountUnchecked(kUnknownKernels, "the driver does not show their node's content", sign * hidden_);
+    coverage.CountUnchecked(kUnknownKernels, "the driver does not show their node's content",
+                            sign * hidden_);
   for (const auto& [counter, launches] : left_out_) *counter += sign * launches;
   for (const GraphKernel* kernel : failed_)
     coverage.CountUnchecked(kernel->name(), kernel->status().message(), sign);

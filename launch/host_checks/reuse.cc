@@ -82,7 +82,8 @@ void CheckReissue(shadow::Range range, std::optional<CUstream> stream) {
       shadow::Order().Reissue(range, stream ? AllStreams().Get(*stream).get() : nullptr);
   if (!race) return;
   if (race->if_picked)
-    return TheStreamRaces().NoteReissue(*race->if_picked, race->freed, range, report::CaptureStack());
+    return TheStreamRaces().NoteReissue(*race->if_picked, race->freed, range,
+                                        report::CaptureStack());
   const shadow::Work& use = race->use;
   ReportFinding({ActorOf(use), report::StreamRace{race->freed, report::StreamHandle{use.stream},
                                                   report::CaptureStack()}});

@@ -5,9 +5,9 @@
 #include "absl/strings/str_cat.h"
 #include "launch/coverage/fallbacks.h"
 #include "launch/driver/driver.h"
-#include "shadow/pageable.h"
 #include "launch/twins/parameters.h"
 #include "shadow/map_view.h"
+#include "shadow/pageable.h"
 
 namespace cushadow::launch {
 namespace {

@@ -189,8 +189,8 @@ class Answerer {
     if (!range && Twin::DeviceHeapInUse() && !asked.was_freed) {
       range = PossibleHeapAround(address);
       if (range)
-        TheInbox().NotePartlyChecked(post, launch,
-                                     "its accesses to memory from malloc in a kernel have no bounds");
+        TheInbox().NotePartlyChecked(
+            post, launch, "its accesses to memory from malloc in a kernel have no bounds");
     }
     if (range && Address(post.last) < range->end) asked.ruling = {Kind::kLegal, *range};
   }

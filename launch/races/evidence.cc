@@ -83,7 +83,8 @@ bool AnyPiece(const Evidence& evidence, Range range, auto visit) {
 void Evidence::AddSide(Range range, bool writes) {
   const report::View view{.data = range.begin,
                           .shape = {"", 1, {static_cast<int64_t>(range.end - range.begin)}, {1}}};
-  if (range.begin < range.end && view.shape.IsSound()) sides.push_back({report::Runs(view), writes});
+  if (range.begin < range.end && view.shape.IsSound())
+    sides.push_back({report::Runs(view), writes});
 }
 
 std::optional<Clash> FindClash(const Evidence& earlier, const Evidence& later, Range range,

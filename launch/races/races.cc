@@ -87,7 +87,8 @@ void NoteHostReads(const Footprint& footprint, const Evidence& kernel) {
     return owner != nullptr && owner->memory == report::Memory::kPinned;
   };
   for (const Operand& each : footprint) {
-    if (!each.kinds.strong && each.begin <= each.pointer && each.pointer < each.end && is_pinned(each))
+    if (!each.kinds.strong && each.begin <= each.pointer && each.pointer < each.end &&
+        is_pinned(each))
       NoteUpload({each.pointer, each.end}, kernel);
   }
 }

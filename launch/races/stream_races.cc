@@ -5,11 +5,11 @@
 #include "absl/hash/hash.h"
 #include "base/interned.h"
 #include "base/options.h"
+#include "base/prefetch_trace.h"
 #include "base/schedule.h"
 #include "launch/twins/parameters.h"
 #include "report/channel.h"
 #include "shadow/map_view.h"
-#include "base/prefetch_trace.h"
 
 namespace cushadow::launch {
 namespace {
@@ -119,7 +119,8 @@ void StreamRaces::SuspectHost(const Order::Mark& mark, const report::Allocation&
   const Use* kernel = log_.Find(mark, allocation.begin);
   if (kernel == nullptr || kernel->flag || IsExcused(earlier, *kernel)) return;
   if (kernel->evidence)
-    AddCase({earlier.evidence, kernel->evidence, allocation, between, report::StackId::kNone, false});
+    AddCase(
+        {earlier.evidence, kernel->evidence, allocation, between, report::StackId::kNone, false});
   WishFor(earlier, *kernel);
 }
 
@@ -212,7 +213,8 @@ Measurement StreamRaces::Note(const Launch& launch, const Measurable& kernel) {
     evidence.mark = launch.mark;
     evidence.scope = report::CurrentScope();
     measurement = Lend(kernel, std::move(evidence), reach);
-    measurement.suspected = wish.suspected || !conflicts.empty() || (ProcessOptions().deep() && wish.launches > 0);
+    measurement.suspected =
+        wish.suspected || !conflicts.empty() || (ProcessOptions().deep() && wish.launches > 0);
     if (measurement.evidence && wish.launches > 0) --wish.launches;
   }
   for (Use& use : uses) use.evidence = measurement.evidence;
@@ -228,7 +230,7 @@ void StreamRaces::NoteStamp(const Evidence& evidence, StampSlot stamp) {
 }
 
 void StreamRaces::Note(const Order::Stream& stream, const Footprint& footprint, Evidence copy,
- bool collective) {
+                       bool collective) {
   const auto evidence = std::make_shared<Evidence>(std::move(copy));
   const Order::Mark& mark = evidence->mark;
   absl::InlinedVector<Use, 2> uses;

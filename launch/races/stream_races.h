@@ -11,9 +11,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/locks.h"
 #include "launch/races/footprint.h"
+#include "launch/races/hidden_order.h"
 #include "launch/races/use_log.h"
 #include "launch/races/witness_tables.h"
-#include "launch/races/hidden_order.h"
 
 namespace cushadow::launch {
 

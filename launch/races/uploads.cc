@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "shadow/pageable.h"
 #include "launch/races/stream_races.h"
+#include "shadow/pageable.h"
 
 namespace cushadow::launch {
 namespace {

@@ -13,9 +13,9 @@ namespace cushadow::launch {
 struct Use {
   Address begin;  // Of the allocation.
   sass::AccessKinds kinds;
-  bool flag = false;   // Its kernel may order itself with other work through this allocation.
+  bool flag = false;        // Its kernel may order itself with other work through this allocation.
   bool collective = false;  // It is of a buffer that the program gave to NCCL.
-  uint64_t place = 0;  // Equal for work of one kernel or call from one stack.
+  uint64_t place = 0;       // Equal for work of one kernel or call from one stack.
   shadow::StreamOrder::Tick tick = 0;
   shadow::Epoch epoch = 0;
   std::shared_ptr<Evidence> evidence;  // Null for a launch that is not measured.

@@ -38,8 +38,8 @@ struct Garbage {
   std::shared_ptr<const GarbageSource> source;  // Null if the holes are the memory's own.
   std::shared_ptr<Scratch::Copy> zeroed;
   uint32_t checksum = 0;
-  bool computed = false;  // It differs in more than holes.
-  bool subtle = false;    // As in Comparison.
+  bool computed = false;   // It differs in more than holes.
+  bool subtle = false;     // As in Comparison.
   uint64_t first_job = 0;  // The number of a job that is sure to find it all poison.
 
   // Keeps only what the poison itself shows.

@@ -163,7 +163,8 @@ bool GarbageTracker::RunOnce(const Job& job, Place& place, Submission& submissio
   }
   std::vector<const Scan*> before;
   for (const Region& region : job.regions) {
-    if (can_undo && region.writes() && map_.In(region.range).front().first_job != jobs_) before.push_back(&probes.Look(region.range, Scan::kWritten));
+    if (can_undo && region.writes() && map_.In(region.range).front().first_job != jobs_)
+      before.push_back(&probes.Look(region.range, Scan::kWritten));
   }
   submission.result = submission.submit();
   if (submission.result != CUDA_SUCCESS) return true;
@@ -205,7 +206,8 @@ void GarbageTracker::RunTrial(const Job& job, Place& place, Submission& submissi
   if (!trial.Prepare(scratch_)) return GiveUp(job, "there was no GPU memory for copies");
   const std::optional<Trial::Outcome> outcome = trial.Run(place.erratic);
   if (!outcome) {
-    if (submission.result == CUDA_SUCCESS && !job.Strayed()) NoteUnfollowed(job, "it did not end in time");
+    if (submission.result == CUDA_SUCCESS && !job.Strayed())
+      NoteUnfollowed(job, "it did not end in time");
     for (const Region& region : job.regions) {
       for (Garbage& each : map_.In(region.range)) each.Coarsen();
     }

@@ -20,7 +20,9 @@ class GarbageTracker {
 
   // With `for_next_job`, nothing that we do not see writes the memory before the next job.
   void NotePoison(shadow::Range range, bool for_next_job) {
-    map_.Set({.range = range, .state = Garbage::State::kFresh, .first_job = for_next_job ? jobs_ + 1 : 0});
+    map_.Set({.range = range,
+              .state = Garbage::State::kFresh,
+              .first_job = for_next_job ? jobs_ + 1 : 0});
   }
 
   // First, for every job. Returns whether the job touches garbage.

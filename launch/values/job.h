@@ -10,11 +10,11 @@
 
 #include "absl/functional/function_ref.h"
 #include "launch/races/footprint.h"
+#include "launch/twins/searches.h"
 #include "launch/twins/twin.h"
 #include "launch/values/element_type.h"
 #include "shadow/call_views.h"
 #include "shadow/stream_order.h"
-#include "launch/twins/searches.h"
 
 namespace cushadow::launch {
 

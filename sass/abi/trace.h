@@ -11,10 +11,10 @@ namespace cushadow::abi {
 struct TraceRecord {
   static constexpr int kThreadBits = 10;
 
-  uint32_t site;     // One more than its place in TwinLayout::traced.
-  uint32_t thread;   // Its x, y and z, each shifted by kThreadBits more.
-  uint32_t operand;  // An address, or a barrier's register.
-  uint32_t rank;     // The block's, in its cluster.
+  uint32_t site;                 // One more than its place in TwinLayout::traced.
+  uint32_t thread;               // Its x, y and z, each shifted by kThreadBits more.
+  uint32_t operand;              // An address, or a barrier's register.
+  uint32_t rank;                 // The block's, in its cluster.
   std::array<uint8_t, 16> data;  // Of a plain store; or a bulk copy's mbarrier, and then its size.
 };
 

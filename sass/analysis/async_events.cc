@@ -31,9 +31,8 @@ void DescribeBulkCopy(const Instruction& instruction, EventSite& site) {
   const bool loads = global->kind == MemoryAccess::Kind::kLoad;
   const bool tile = global->space == MemoryAccess::Space::kTile;
   const UReg shared = instruction.Uniform(loads || tile ? field::kSourceB : field::kSourceA);
-  site.event = {.kind = loads ? EventKind::kBulkLoad : EventKind::kBulkStore,
-                .bytes = 16,
-                .has_size = !tile};
+  site.event = {
+      .kind = loads ? EventKind::kBulkLoad : EventKind::kBulkStore, .bytes = 16, .has_size = !tile};
   site.access = AtUniform(shared);
   site.uniform_data = {loads ? shared.high() : kURZ, tile ? kURZ : global->extent};
 }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "sass/analysis/async_events.h"
 #include "sass/analysis/register_use.h"
 #include "sass/isa/opcodes.h"
-#include "sass/analysis/async_events.h"
 
 namespace cushadow::sass {
 namespace {
@@ -113,7 +113,8 @@ class Finder {
     }
     if (name == "LDGDEPBAR") add(Kind::kCommit, each.guard());
     // The other fences are parts of instructions that have events of their own, or need none.
-    if (name == "MEMBAR" && !IsFollowedBy(index, {"FENCE", "SYNCS", "CGAERRBAR"})) add(Kind::kFence, each.guard());
+    if (name == "MEMBAR" && !IsFollowedBy(index, {"FENCE", "SYNCS", "CGAERRBAR"}))
+      add(Kind::kFence, each.guard());
     if (IsBarrier(each)) sites_.push_back(BarrierAt(index, each));
     // Where the compiler knows that a warp is together, __syncwarp is a NOP.
     if (NameBegins(each, {"NOP", "WARPSYNC", "SHFL", "MATCH", "REDUX"}) || name == "VOTE")

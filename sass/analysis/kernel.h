@@ -116,7 +116,7 @@ struct Kernel {
   // original's.
   std::vector<Index> constant_window_reads;
   bool asserts = false;
-  bool syncs_by_call = false;  // It has the driver synchronise its grid.
+  bool syncs_by_call = false;         // It has the driver synchronise its grid.
   bool calls_unknown_code = false;    // Such as printf, which return and use any register.
   bool reads_user_constants = false;  // From the twin's own bank.
   bool reads_constant_window = false;

@@ -173,7 +173,8 @@ void TraceWriter::EmitSite(const EventSite& site) {
 void TraceWriter::OutOfLine() {
   out_.Bind(routine_);
   out_.AssumeRecentWrites();
-  TraceRoutine(layout_, resources_.slow_path_pairs, out_).Emit(start_, kernel_.architecture->has_tma);
+  TraceRoutine(layout_, resources_.slow_path_pairs, out_)
+      .Emit(start_, kernel_.architecture->has_tma);
 }
 
 }  // namespace cushadow::sass

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/status.h"
+#include "sass/analysis/async_events.h"
 #include "sass/analysis/dependent_launch.h"
 #include "sass/analysis/hazards.h"
 #include "sass/analysis/own_memory.h"
@@ -12,7 +13,6 @@
 #include "sass/image/bytes.h"
 #include "sass/isa/opcodes.h"
 #include "sass/plan/runs.h"
-#include "sass/analysis/async_events.h"
 
 namespace cushadow::sass {
 namespace {

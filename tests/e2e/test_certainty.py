@@ -98,7 +98,9 @@ def test_block_that_another_thread_gets_during_its_free_is_not_raced_for(fake):
 def test_context_survives_a_misaligned_tensor_map(gpu):
     name = "many_blocks_load_by_a_map_with_a_misaligned_base"
     result = gpu.checked(PYTHON, PROGRAMS / "scenarios.py", name, "bug", options=["--keep-going"])
-    assert (result.finding["kind"], result.stdout) == ("misaligned", f"result: {[0] * 32}\n"), result
+    assert (result.finding["kind"], result.stdout) == ("misaligned", f"result: {[0] * 32}\n"), (
+        result
+    )
 
 
 def test_two_bad_lines_of_one_kernel_are_two_findings(run):

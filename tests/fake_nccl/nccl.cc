@@ -53,7 +53,8 @@ int ncclGroupEnd() {
   return Flush();
 }
 
-int ncclAllReduce(const void*, void*, size_t, int, int, const Communicator* communicator, void* stream) {
+int ncclAllReduce(const void*, void*, size_t, int, int, const Communicator* communicator,
+                  void* stream) {
   return Queue(communicator, stream);
 }
 

@@ -41,7 +41,8 @@ KERNEL set_rows(int* const* rows, int value) { rows[blockIdx.x][threadIdx.x] = v
 
 // As a batched product does, it takes either its arrays or arrays of pointers to them.
 KERNEL add_either(const void* in, void* out, int indirect) {
-  const auto* from = indirect != 0 ? *static_cast<const int* const*>(in) : static_cast<const int*>(in);
+  const auto* from =
+      indirect != 0 ? *static_cast<const int* const*>(in) : static_cast<const int*>(in);
   auto* to = indirect != 0 ? *static_cast<int**>(out) : static_cast<int*>(out);
   to[Index()] += from[Index()] + 1;
 }

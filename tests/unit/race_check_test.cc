@@ -50,7 +50,9 @@ TEST(RaceCheck, OnlyAWaitOnItsMbarrierFollowsABulkLoad) {
 
 TEST(RaceCheck, AStageIsRefilledOnlyAfterItsReaders) {
   const auto refill = [](TraceBuilder trace) {
-    return trace.Add(200, Event::kPhaseSeen, kEmpty).Add(200, Event::kBulkLoad, kTile, kFull).Races();
+    return trace.Add(200, Event::kPhaseSeen, kEmpty)
+        .Add(200, Event::kBulkLoad, kTile, kFull)
+        .Races();
   };
   EXPECT_TRUE(refill(Consumed()));
   EXPECT_FALSE(refill(Consumed().Add(0, Event::kMbarrierArrival, kEmpty)));
