@@ -130,7 +130,7 @@ void TracedLaunch::NoteInGraph(const Twin& twin, const LaunchShape& shape) {
     const Lock lock(table.mutex);
     if (table.shapes[KeyOf(twin, shape)].judged) return;
   }
-  CountUntraced(twin, "it ran only in a graph");
+  CountUntraced(twin, "it ran only in a graph whose nodes were not run one by one");
 }
 
 abi::TraceRequest TracedLaunch::Aim(std::shared_ptr<const Twin> twin, report::Actor actor) {

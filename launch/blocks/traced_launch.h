@@ -25,7 +25,7 @@ class TracedLaunch {
   // Null unless this launch is to be traced. Counts a launch that should be and cannot.
   static std::unique_ptr<TracedLaunch> Begin(const std::shared_ptr<Context>& context,
                                              const Twin& twin, const LaunchShape& shape);
-  // A graph's kernel is never traced, so it is counted unless a launch like it was.
+  // Counts a kernel of a graph that runs whole, unless a launch like it was traced.
   static void NoteInGraph(const Twin& twin, const LaunchShape& shape);
   // After the launch was queued. A launch that outlasts a wait is judged later.
   static void Finish(std::unique_ptr<TracedLaunch> launch);
@@ -38,6 +38,10 @@ class TracedLaunch {
 
   // Returns what the twin's parameters must hold.
   abi::TraceRequest Aim(std::shared_ptr<const Twin> twin, report::Actor actor);
+  // After Aim, whose stack was then that of a capture.
+  void NoteReplay(report::StackId replayed_at) {
+    actor_.captured_at = std::exchange(actor_.launched_at, replayed_at);
+  }
   // Before each run of the launch, since deep mode may run it more than once.
   CUresult Restart(CUstream stream) const;
 

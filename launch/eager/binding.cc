@@ -154,11 +154,8 @@ absl::Status Binding::Bind(Kernel& kernel, const std::shared_ptr<Context>& conte
     views_.emplace(*request.call, repeats_ == Repeats::kNo ? std::optional(place) : std::nullopt);
   }
   header_.unrefused_kinds = UnrefusedKinds(twin_->name(), launched_at, request.activity.forward_at);
-  if (ProcessOptions().deep()) {
-    const LaunchShape shape{&kernel, request.sizes, request.shared_bytes};
-    if (repeats_ == Repeats::kNo) trace_ = TracedLaunch::Begin(context, *twin_, shape);
-    if (repeats_ == Repeats::kYes) TracedLaunch::NoteInGraph(*twin_, shape);
-  }
+  if (ProcessOptions().deep() && repeats_ == Repeats::kNo)
+    trace_ = TracedLaunch::Begin(context, *twin_, {&kernel, request.sizes, request.shared_bytes});
   CUSHADOW_ASSIGN_OR_RETURN(sass::Variant fastest, Fill(kernel, *context, request, find));
   fastest.traces = trace_ != nullptr;
   if (fastest != twin_->layout().variant) {

@@ -40,7 +40,7 @@ class Binding {
 
   void Measure(const Measurement& measurement, const LaunchRequest& request);
 
-  // Null unless deep mode traces this launch.
+  // Null unless deep mode traces this launch. For a graph's node, the caller sets it before Bind.
   std::unique_ptr<TracedLaunch>& trace() { return trace_; }
   const std::shared_ptr<Twin>& twin() const { return twin_; }
 

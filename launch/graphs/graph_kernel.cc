@@ -7,7 +7,6 @@
 #include "launch/coverage/selection.h"
 #include "launch/driver/devices.h"
 #include "launch/driver/driver.h"
-#include "launch/eager/binding.h"
 #include "launch/eager/launch_request.h"
 #include "launch/monitor/history.h"
 #include "launch/monitor/progress.h"
@@ -91,6 +90,7 @@ absl::Status GraphKernel::Prepare(const GraphSetting& setting) {
                        : CaptureNow(bytes_, twin->variable_roots(), DeviceOf(context_.get()));
   reads_constants_ = twin->has_constants();
   needs_twin_ = true;
+  if (setting.device_launches && ProcessOptions().deep()) TracedLaunch::NoteInGraph(*twin, Shape());
   for (const CUlaunchAttributeID id :
        {CU_LAUNCH_ATTRIBUTE_COOPERATIVE, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION}) {
     // The first word of each is 0 unless it is set.
@@ -103,26 +103,63 @@ absl::Status GraphKernel::Prepare(const GraphSetting& setting) {
   return absl::OkStatus();
 }
 
-CUresult GraphKernel::RunAlone(CUstream stream) const {
-  auto* const bytes = const_cast<std::byte*>(twin_bytes_.data());
-  absl::InlinedVector<void*, 48> arguments;
-  for (const sass::Parameter& each : twin()->layout().parameters)
-    arguments.push_back(bytes + each.offset);
-  arguments.push_back(bytes + twin()->layout().header_offset);
-  const CUlaunchConfig config{launch_.gridDimX,
-                              launch_.gridDimY,
-                              launch_.gridDimZ,
-                              launch_.blockDimX,
-                              launch_.blockDimY,
-                              launch_.blockDimZ,
-                              launch_.sharedMemBytes,
-                              stream,
-                              const_cast<CUlaunchAttribute*>(attributes_.data()),
-                              static_cast<unsigned>(attributes_.size())};
-  return CUSHADOW_DRIVER(cuLaunchKernelEx)(&config, twin()->function(), arguments.data(), nullptr);
+LaunchShape GraphKernel::Shape() const {
+  return {kernel_.get(),
+          {launch_.gridDimX, launch_.gridDimY, launch_.gridDimZ, launch_.blockDimX,
+           launch_.blockDimY, launch_.blockDimZ},
+          launch_.sharedMemBytes};
 }
 
-absl::Status GraphKernel::Install(Apply apply, Edition edition, const Measurement* measurement) {
+void GraphKernel::NoteUntraced() const {
+  if (installed()) TracedLaunch::NoteInGraph(*twin(), Shape());
+}
+
+CUresult GraphKernel::Launch(const Twin& twin, void** arguments, CUstream stream) {
+  const CUlaunchConfig config{launch_.gridDimX, launch_.gridDimY, launch_.gridDimZ,
+                              launch_.blockDimX, launch_.blockDimY, launch_.blockDimZ,
+                              launch_.sharedMemBytes, stream, attributes_.data(),
+                              static_cast<unsigned>(attributes_.size())};
+  return CUSHADOW_DRIVER(cuLaunchKernelEx)(&config, twin.function(), arguments, nullptr);
+}
+
+std::optional<GraphKernel::Bound> GraphKernel::BindTraced(Binding& binding, const Job& job) {
+  // The witnesses of a measured node must come from the installed twin.
+  if (!measured_) {
+    binding.trace() = TracedLaunch::Begin(context_, *twin(), Shape());
+    if (!binding.trace()) return std::nullopt;
+    if (absl::StatusOr<Bound> bound = Bind(binding, Edition::kOwn, nullptr); bound.ok()) {
+      binding.trace()->NoteReplay(job.work.queued_at);
+      if (kernel_->Refresh(*bound->twin, Function(), job.stream).ok()) return *std::move(bound);
+      TheHistory().Release(bound->history_id);
+    }
+  }
+  NoteUntraced();
+  return std::nullopt;
+}
+
+CUresult GraphKernel::RunAlone(const Job& job) {
+  Binding binding(Binding::Repeats::kYes);
+  std::optional<Bound> traced;
+  Guarded([&] { traced = BindTraced(binding, job); });
+  if (!traced) {
+    absl::InlinedVector<void*, 48> arguments;
+    for (const sass::Parameter& each : twin()->layout().parameters)
+      arguments.push_back(&twin_bytes_[each.offset]);
+    arguments.push_back(&twin_bytes_[twin()->layout().header_offset]);
+    return FollowValues(job, [&] { return Launch(*twin(), arguments.data(), job.stream); });
+  }
+  const CUresult result = FollowValues(job, [&] {
+    const CUresult ready = binding.trace()->Restart(job.stream);
+    return ready == CUDA_SUCCESS ? Launch(*traced->twin, traced->arguments, job.stream) : ready;
+  });
+  Guarded([&] {
+    if (result == CUDA_SUCCESS) TracedLaunch::Finish(std::move(binding.trace()));
+    TheHistory().Release(traced->history_id);
+  });
+  return result;
+}
+
+absl::StatusOr<GraphKernel::Bound> GraphKernel::Bind(Binding& binding, Edition edition, const Measurement* measurement) {
   captured_.FollowSuccessors();
   std::vector<shadow::Range> reaches;
   std::vector<report::Allocation> departed;
@@ -146,9 +183,7 @@ absl::Status GraphKernel::Install(Apply apply, Edition edition, const Measuremen
                         launch_.kernelParams, nullptr, captured_.activity,
                         captured_.device};
   request.call = captured_.call;
-  request.sizes = {launch_.gridDimX,  launch_.gridDimY,  launch_.gridDimZ,
-                   launch_.blockDimX, launch_.blockDimY, launch_.blockDimZ};
-  Binding binding(Binding::Repeats::kYes);
+  request.sizes = Shape().sizes;
   CUSHADOW_RETURN_IF_ERROR(binding.Bind(*kernel_, context_, request, captured_.recorded_at, find));
   if (measurement != nullptr) binding.Measure(*measurement, request);
   std::shared_ptr<Twin> twin = binding.twin();
@@ -162,24 +197,30 @@ absl::Status GraphKernel::Install(Apply apply, Edition edition, const Measuremen
   past.checked = !bare;
   past.departed = std::move(departed);
   past.roots = std::move(values);
-  History& history = TheHistory();
-  std::optional<uint64_t> id = history.Keep(std::move(past), binding.BytesToKeep());
+  const uint64_t id = TheHistory().Keep(std::move(past), binding.BytesToKeep());
+  return Bound{std::move(twin), id, binding.Arguments(*context_, id, stamp_, replay_), std::move(reaches)};
+}
 
+absl::Status GraphKernel::Install(Apply apply, Edition edition, const Measurement* measurement) {
+  Binding binding(Binding::Repeats::kYes);
+  CUSHADOW_ASSIGN_OR_RETURN(Bound bound, Bind(binding, edition, measurement));
+  std::optional<uint64_t> id = bound.history_id;
   CUDA_KERNEL_NODE_PARAMS launch = launch_;
-  launch.func = twin->function();
+  launch.func = bound.twin->function();
   launch.kern = nullptr;
-  launch.kernelParams = binding.Arguments(*context_, *id, stamp_, replay_);
+  launch.kernelParams = bound.arguments;
   const CUresult result = InOwnContext(apply, launch);
   if (result == CUDA_SUCCESS) {
     Installed& installed = installed_[static_cast<int>(edition)];
     std::swap(installed.history_id, id);
-    installed.twin = std::move(twin);
-    reaches_ = std::move(reaches);
+    installed.twin = std::move(bound.twin);
+    reaches_ = std::move(bound.reaches);
+    measured_ = measurement != nullptr;
     footprint_ = binding.footprint();
     if (FollowsValues() && edition == Edition::kOwn)
       twin_bytes_.assign(binding.AllBytes().begin(), binding.AllBytes().end());
   }
-  if (id) history.Release(*id);
+  if (id) TheHistory().Release(*id);
   return DriverStatus(result, "put its twin in a graph");
 }
 

@@ -19,6 +19,8 @@
 #include "launch/twins/kernel.h"
 #include "launch/twins/parameters.h"
 #include "shadow/map_view.h"
+#include "launch/eager/binding.h"
+#include "launch/values/job.h"
 
 namespace cushadow::launch {
 
@@ -82,8 +84,10 @@ class GraphKernel {
   bool IsStillSafe() const;
   bool IsUpdatedByDevice() const;
 
-  // In deep mode, launches the installed twin without its graph.
-  CUresult RunAlone(CUstream stream) const;
+  // In deep mode, queues the node as `job` without its graph, and traces it if that is due.
+  CUresult RunAlone(const Job& job);
+  // For a replay that cannot trace it.
+  void NoteUntraced() const;
 
   // Before each replay, if ReadsWrittenConstants.
   absl::Status Refresh(Edition edition, CUstream stream) {
@@ -96,10 +100,22 @@ class GraphKernel {
     std::optional<uint64_t> history_id;
   };
 
+  // A twin with the node's arguments and up-to-date bounds.
+  struct Bound {
+    std::shared_ptr<Twin> twin;
+    uint64_t history_id = 0;
+    void** arguments = nullptr;  // Into its Binding.
+    std::vector<shadow::Range> reaches;
+  };
+
   const Installed& Of(Edition edition) const { return installed_[static_cast<int>(edition)]; }
   CUfunction Function() const;
+  LaunchShape Shape() const;
   absl::Status Prepare(const GraphSetting& setting);
   CUresult InOwnContext(Apply apply, const CUDA_KERNEL_NODE_PARAMS& launch) const;
+  absl::StatusOr<Bound> Bind(Binding& binding, Edition edition, const Measurement* measurement);
+  std::optional<Bound> BindTraced(Binding& binding, const Job& job);
+  CUresult Launch(const Twin& twin, void** arguments, CUstream stream);
   absl::Status Install(Apply apply, Edition edition, const Measurement* measurement = nullptr);
 
   const CUgraphNode node_;
@@ -113,6 +129,7 @@ class GraphKernel {
   const StampSlot stamp_ = AllStamps().Take();
   bool needs_twin_ = false;
   bool reads_constants_ = false;
+  bool measured_ = false;
   CapturedNode captured_;
   std::vector<shadow::Range> reaches_;  // For each captured pointer.
   Footprint footprint_;

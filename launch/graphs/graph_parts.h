@@ -29,8 +29,8 @@ struct GraphPart {
 using GraphParts = absl::flat_hash_map<CUgraphNode, GraphPart>;
 
 template <class Visit>
-void EachKernel(GraphParts& parts, Visit visit) {
-  for (auto& [node, part] : parts) {
+void EachKernel(const GraphParts& parts, Visit visit) {
+  for (const auto& [node, part] : parts) {
     for (const auto& kernel : part.kernels) visit(*kernel);
   }
 }

@@ -12,8 +12,11 @@
 namespace cushadow::launch {
 namespace {
 
+using Between = report::StreamRace::Between;
+
 constexpr size_t kMostBranchingNodes = 2048;
-constexpr int kBranchRounds = 2;  // One for the prefixes, and one for the whole.
+constexpr size_t kMostPairs = 256;
+constexpr int kConflictRounds = 2;  // One for the prefixes, and one for the whole.
 
 // For each node, the nodes that come before it.
 class Ancestors {
@@ -78,7 +81,7 @@ void ReplayRaces::Plan(const GraphShape& shape, const GraphParts& parts, CUstrea
   effects_ = {};
   downloads_.clear();
   NodeUses uses;
-  absl::flat_hash_map<uint64_t, CUgraphNode> owners;
+  Owners owners;
   for (CUgraphNode owner : shape.nodes) {
     const auto found = parts.find(owner);
     if (found == parts.end() || !found->second.enabled) continue;
@@ -107,22 +110,23 @@ void ReplayRaces::Plan(const GraphShape& shape, const GraphParts& parts, CUstrea
                                [&](const auto& each) { return !(each.second.*member).empty(); });
   };
   const bool has_events = any_part(&GraphPart::awaited) && any_part(&GraphPart::recorded);
-  if (branch_rounds_ < kBranchRounds && !effects_.hides_order && !has_events &&
-      shape.nodes.size() <= kMostBranchingNodes && shape.knows_edges && !shape.IsChain())
-    FindBranches(shape, uses, owners);
+  if (conflict_rounds_ < kConflictRounds && !effects_.hides_order && shape.knows_edges) {
+    if (!has_events && shape.nodes.size() <= kMostBranchingNodes && !shape.IsChain())
+      FindBranches(shape, uses, owners);
+    FindDependents(shape, uses, owners);
+  }
   // To other work, the tensors of a graph's pool are one allocation.
   for (Use& use : uses) GoByLegalRange(use);
-  for (auto& [one, other] : branches_) {
-    GoByLegalRange(one);
-    GoByLegalRange(other);
+  for (NodeConflict& each : conflicts_) {
+    GoByLegalRange(each.earlier);
+    GoByLegalRange(each.later);
   }
   std::ranges::stable_sort(uses, {}, &Use::begin);
   uses_ = std::make_shared<const NodeUses>(std::move(uses));
 }
 
 void ReplayRaces::FindBranches(const GraphShape& shape, const NodeUses& uses,
-                               const absl::flat_hash_map<uint64_t, CUgraphNode>& owners) {
-  constexpr size_t kMostPairs = 256;
+                               const Owners& owners) {
   constexpr uint32_t kFarthest = 256;
   const Ancestors ancestors(shape);
   for (uint32_t i = 0; i < uses.size(); ++i) {
@@ -131,8 +135,29 @@ void ReplayRaces::FindBranches(const GraphShape& shape, const NodeUses& uses,
       if (!uses[i].ConflictsWith(uses[j]) ||
           ancestors.AreOrdered(owners.at(uses[i].place), owners.at(uses[j].place)))
         continue;
-      if (uses[i].flag || uses[j].flag) return branches_.clear();
-      if (branches_.size() < kMostPairs) branches_.emplace_back(uses[i], uses[j]);
+      if (uses[i].flag || uses[j].flag) return conflicts_.clear();
+      if (conflicts_.size() < kMostPairs) conflicts_.push_back({uses[i], uses[j], Between::kBranches});
+    }
+  }
+}
+
+// Another edge into a dependent launch could make it wait for its predecessor's end after all.
+void ReplayRaces::FindDependents(const GraphShape& shape, const NodeUses& uses,
+                                 const Owners& owners) {
+  absl::flat_hash_map<CUgraphNode, CUgraphNode> predecessors;
+  for (const GraphShape::Edge& edge : shape.edges) {
+    const auto [known, is_first] = predecessors.try_emplace(edge.to, edge.from);
+    if (!is_first || !edge.overlaps) known->second = nullptr;
+  }
+  for (const Use& later : uses) {
+    const auto predecessor = predecessors.find(owners.at(later.place));
+    if (!later.kinds.early || predecessor == predecessors.end() || predecessor->second == nullptr ||
+        OrdersItself(kernels_.at(later.place)->twin()->layout().hazards))
+      continue;
+    for (const Use& earlier : std::ranges::equal_range(uses, later.begin, {}, &Use::begin)) {
+      if (owners.at(earlier.place) == predecessor->second && later.MayOvertake(earlier) &&
+          conflicts_.size() < kMostPairs)
+        conflicts_.push_back({earlier, later, Between::kDependents});
     }
   }
 }
@@ -141,7 +166,7 @@ void ReplayRaces::ForgetNodes() {
   uses_ = nullptr;
   kernels_.clear();
   places_.clear();
-  branches_.clear();
+  conflicts_.clear();
 }
 
 void ReplayRaces::Replace(const GraphKernel& old, const GraphKernel& fresh) {
@@ -160,11 +185,11 @@ std::vector<std::pair<uint64_t, Reach>> ReplayRaces::ChooseMeasured() {
   const uint64_t wishes = TheStreamRaces().wishes_made();
   if (nodes_changed_ < kMostChanges && std::exchange(wishes_seen_, wishes) != wishes)
     chosen = TheStreamRaces().TakeWishes(places_);
-  for (const auto& [one, other] : branches_) {
-    for (const uint64_t place : {one.place, other.place}) {
+  for (const NodeConflict& each : conflicts_) {
+    for (const uint64_t place : {each.earlier.place, each.later.place}) {
       if (kernels_.contains(place) &&
           std::ranges::count(chosen, place, &std::pair<uint64_t, Reach>::first) == 0)
-        chosen.emplace_back(place, branch_rounds_ == 0 ? Reach::kPrefix : Reach::kWhole);
+        chosen.emplace_back(place, conflict_rounds_ == 0 ? Reach::kPrefix : Reach::kWhole);
     }
   }
   chosen.resize(std::min({chosen.size(), kMostChanges / 4, kMostChanges - nodes_changed_}));
@@ -182,7 +207,7 @@ void ReplayRaces::Note(const std::shared_ptr<Context>& context,
   if (!stream || !mark.timeline) return;
   NoteSideEffects(effects_, {mark});
   for (const shadow::Range range : downloads_) NoteDownload(range, mark);
-  if (!uses_ || (!TheStreamRaces().HasSeveralStreams() && branches_.empty())) return;
+  if (!uses_ || (!TheStreamRaces().HasSeveralStreams() && conflicts_.empty())) return;
   const auto replay = std::make_shared<ReplayUses>(
       ReplayUses{uses_, mark, shadow::Allocations().Now(), replayed_at, report::CurrentScope(),
                  has_flags_, report::finished_steps.load(std::memory_order_relaxed)});
@@ -200,8 +225,8 @@ void ReplayRaces::Note(const std::shared_ptr<Context>& context,
     (*install)(kernel, &measurement);
     measured_.push_back(&kernel);
   }
-  TheStreamRaces().Note(*stream, replay, branches_);
-  if (!branches_.empty() && ++branch_rounds_ == kBranchRounds) branches_.clear();
+  TheStreamRaces().Note(*stream, replay, conflicts_);
+  if (!conflicts_.empty() && ++conflict_rounds_ == kConflictRounds) conflicts_.clear();
 }
 
 }  // namespace cushadow::launch

@@ -33,9 +33,11 @@ class ReplayRaces {
             report::StackId replayed_at, bool quiet, std::optional<Install> install);
 
  private:
+  using Owners = absl::flat_hash_map<uint64_t, CUgraphNode>;  // By place.
+
   void AddKernel(GraphKernel& kernel, NodeUses& uses);
-  void FindBranches(const GraphShape& shape, const NodeUses& uses,
-                    const absl::flat_hash_map<uint64_t, CUgraphNode>& owners);
+  void FindBranches(const GraphShape& shape, const NodeUses& uses, const Owners& owners);
+  void FindDependents(const GraphShape& shape, const NodeUses& uses, const Owners& owners);
   std::vector<std::pair<uint64_t, Reach>> ChooseMeasured();
 
   CUstream stream_ = nullptr;
@@ -45,10 +47,10 @@ class ReplayRaces {
   std::shared_ptr<const NodeUses> uses_;
   absl::flat_hash_map<uint64_t, GraphKernel*> kernels_;  // By place.
   std::vector<uint64_t> places_;
-  std::vector<std::pair<Use, Use>> branches_;  // Conflicts that nothing orders.
+  std::vector<NodeConflict> conflicts_;
   std::vector<GraphKernel*> measured_;         // In the last replay.
   uint64_t wishes_seen_ = 0;
-  int branch_rounds_ = 0;
+  int conflict_rounds_ = 0;
   size_t nodes_changed_ = 0;
 };
 

@@ -141,9 +141,10 @@ CUresult ReplayValues::RunSteps(CUstream stream, report::StackId replayed_at) {
       if (step.copy != nullptr) ReleaseGuardedPages(step.copy->transfer());
       for (const shadow::Range each : step.born) PoisonOutput(each, stream);
     });
-    const CUresult result = FollowValues(step.job, [&] {
-      return step.kernel != nullptr ? step.kernel->RunAlone(stream) : step.copy->RunAlone(stream);
-    });
+    const CUresult result =
+        step.kernel != nullptr
+            ? step.kernel->RunAlone(step.job)
+            : FollowValues(step.job, [&] { return step.copy->RunAlone(stream); });
     if (result != CUDA_SUCCESS) return result;
     Guarded([&] {
       for (const shadow::Range each : step.spent) ForgetValues(each);
@@ -180,6 +181,8 @@ CUresult ReplayValues::Replay(const Graph& graph, CUstream stream, SubmitJob who
     if (why.empty()) why = plan_->gap;
     if (!why.empty()) NoteUnfollowed(job, why);
     if (!steps) NoteWrittenUnseen(plan_->written);
+    if (!std::exchange(plan_->replayed, true) && !steps)
+      EachKernel(graph.parts, [](const GraphKernel& each) { each.NoteUntraced(); });
     job.writes_unknown = plan_->writes_unknown || !graph.runs_own_nodes;
     job.may_wait = plan_->may_wait || !graph.runs_own_nodes;
   });

@@ -32,7 +32,7 @@ class ReplayValues {
 
  private:
   struct Step {
-    const GraphKernel* kernel = nullptr;
+    GraphKernel* kernel = nullptr;
     const GraphCopy* copy = nullptr;
     Job job;
     std::vector<shadow::Range> born, spent;  // Temporaries, before and after the node.
@@ -50,6 +50,7 @@ class ReplayValues {
     std::string_view gap;       // In what stepping shows.
     bool writes_unknown = false;
     bool may_wait = false;
+    bool replayed = false;
   };
 
   Plan MakePlan(const Graph& graph) const;

@@ -186,8 +186,7 @@ Measurement StreamRaces::Note(const Launch& launch, const Measurable& kernel) {
     const Order::Tick before = shadow::Order().TickBefore(launch.stream, launch.mark);
     for (const Use& earlier : log_.LastUses(*launch.mark.timeline, before)) {
       for (const Use& later : uses) {
-        if (earlier.begin == later.begin && earlier.kinds.late && later.kinds.early &&
-            !earlier.flag && earlier.ConflictsWith(later))
+        if (later.MayOvertake(earlier))
           conflicts.push_back({earlier, &later, Between::kDependents});
       }
     }
@@ -268,15 +267,14 @@ Measurement StreamRaces::Measure(ReplayUses& replay, uint64_t place, Reach reach
 }
 
 void StreamRaces::Note(const Order::Stream& stream, std::shared_ptr<const ReplayUses> replay,
-                       std::span<const std::pair<Use, Use>> branches) {
+                       std::span<const NodeConflict> conflicts) {
   const Lock lock(mutex_);
   PassHiddenOrder(replay->mark.tick);
   log_.EachConflict(stream, *replay,
                     [&](const Use& earlier, const Use& later) ABSL_EXCLUSIVE_LOCKS_REQUIRED(
                         mutex_) { Suspect(earlier, later, Between::kStreams, stream); });
-  for (const auto& [one, other] : branches) {
-    Suspect(replay->UseOf(one), replay->UseOf(other), Between::kBranches, stream);
-  }
+  for (const NodeConflict& each : conflicts)
+    Suspect(replay->UseOf(each.earlier), replay->UseOf(each.later), each.between, stream);
   log_.Add(std::move(replay));
 }
 

@@ -31,6 +31,12 @@ void AddUses(const Footprint& footprint, bool orders_itself, uint64_t place, aut
 // kernel may use none of it, which is enough for a suspicion.
 Footprint WithPicked(Footprint footprint, std::span<const std::byte> parameters);
 
+// Two uses by one graph's nodes that nothing orders.
+struct NodeConflict {
+  Use earlier, later;
+  report::StreamRace::Between between;
+};
+
 // A kernel that may be measured.
 struct Measurable {
   const std::shared_ptr<Context>& context;
@@ -82,9 +88,8 @@ class StreamRaces {
   // measured, and then the caller has each of those measured.
   std::vector<std::pair<uint64_t, Reach>> TakeWishes(const std::vector<uint64_t>& places);
   Measurement Measure(ReplayUses& replay, uint64_t place, Reach reach, const Measurable& kernel);
-  // `branches` are the conflicts among its nodes that nothing orders.
   void Note(const Order::Stream& stream, std::shared_ptr<const ReplayUses> replay,
-            std::span<const std::pair<Use, Use>> branches);
+            std::span<const NodeConflict> conflicts);
   // Changes whenever a wish is made.
   uint64_t wishes_made() const { return wishes_made_.load(std::memory_order_relaxed); }
 

@@ -27,6 +27,11 @@ struct Use {
     return changes(kinds, other.kinds) || changes(other.kinds, kinds) ||
            ((flag || other.flag) && kinds.atomic && other.kinds.atomic);
   }
+  // For a dependent launch, and a use by its predecessor.
+  bool MayOvertake(const Use& earlier) const {
+    return earlier.begin == begin && earlier.kinds.late && kinds.early && !earlier.flag &&
+           ConflictsWith(earlier);
+  }
 };
 
 // The uses of a graph's nodes, sorted by allocation, with no tick or epoch. A copy's evidence is a

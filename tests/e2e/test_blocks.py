@@ -15,7 +15,6 @@ UNTRACED = {
     "legal_flag": "through flags",
     "legal_flag_in_last_block": "through flags",
     "legal_reserved_shared": "through flags",
-    "legal_only_in_a_graph": "only in a graph",
 }
 
 
@@ -47,6 +46,13 @@ def test_a_legal_kernel_gets_its_native_results(run, name):
     if name == "legal_reserved_shared" and not run.is_gpu:
         pytest.skip(NOT_ON_FAKE)
     assert len(check_legal(run, BLOCKS, name, DEEP, UNTRACED)) == (name in UNTRACED)
+
+
+@pytest.mark.parametrize("name", ["only_in_a_child_graph", "child_graph_after_warm_up"])
+def test_a_graph_that_runs_whole_is_listed_unless_it_was_warmed_up(run, name):
+    result = run.checked(run.python, BLOCKS, name, options=DEEP)
+    listed = [row for row in result.summary["partly_checked"] if "only in a graph" in row["reason"]]
+    assert (result.status, bool(listed)) == (0, name.startswith("only")), result
 
 
 def test_a_race_shows_both_threads_and_lines(run):

@@ -21,6 +21,7 @@ struct CUgraphNode_st {
   std::vector<CUgraphNode> after;
   CUgraph body = nullptr;  // Of a conditional node, which runs once if its handle is not 0.
   bool runs = true;
+  bool overlaps = false;
 };
 
 struct CUgraph_st {
@@ -64,6 +65,8 @@ CUresult cuGraphCreate(CUgraph* out, unsigned /*flags*/) {
 }
 
 void cushadow::fake::Empty(CUgraph graph) { graph->nodes.clear(); }
+
+void cushadow::fake::OverlapLastNode(CUgraph graph) { graph->nodes.back().overlaps = true; }
 
 CUresult cuGraphDestroy(CUgraph graph) {
   delete graph;
@@ -137,14 +140,16 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
 }
 
 CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to,
-                         CUgraphEdgeData* /*kinds*/, size_t* count) {
+                         CUgraphEdgeData* kinds, size_t* count) {
   *count = 0;
   std::vector<CUgraphNode> previous;
   for (CUgraphNode_st& node : graph->nodes) {
-    for (CUgraphNode each : getenv("FAKE_BRANCHES") != nullptr ? node.after : previous) {
+    const bool branches = getenv("FAKE_BRANCHES") != nullptr && !node.overlaps;
+    for (CUgraphNode each : branches ? node.after : previous) {
       if (from != nullptr) {
         from[*count] = each;
         to[*count] = &node;
+        if (node.overlaps) kinds[*count].type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
       }
       ++*count;
     }

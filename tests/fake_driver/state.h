@@ -61,6 +61,8 @@ const Memory& TheMemory();
 // Null unless the stream is capturing.
 CUgraph CaptureOf(CUstream stream);
 void Empty(CUgraph graph);
+// Makes it a dependent launch of the one before.
+void OverlapLastNode(CUgraph graph);
 // What is not allowed during a capture spoils it: that of one stream, or without one, all. Returns
 // whether there was any.
 bool SpoilCaptures(std::optional<CUstream> stream = std::nullopt);

@@ -1,8 +1,9 @@
 """Bugs inside a block, and legal kernels that look like them. See marks.py."""
 
+import ctypes
 import sys
 
-from driver import Gpu, argument_list, call, graph_of, read, zeros
+from driver import Gpu, argument_list, call, capturing, graph_of, make, read, zeros
 from marks import finds
 
 
@@ -130,17 +131,30 @@ def legal_reserved_shared():
     run("wide_tiles", 0)
 
 
-def replay(out):
-    executable = graph_of(lambda stream: gpu.launch("reverse", 1, 64, out, 0, stream=stream))
-    call("cuGraphLaunch", executable, 0)
+@finds("shared-race", missing="barrier", kernel="reverse")
+def only_in_a_graph(bug):
+    out = zeros(64)
+    executable = graph_of(lambda on: gpu.launch("reverse", 1, 64, out, bug, stream=on))  # RECORDED
+    call("cuGraphLaunch", executable, 0)  # CULPRIT
     print(read(out, 64))
 
 
-def legal_only_in_a_graph():
+def replay(out):
+    """The nodes of a child graph are not run one by one."""
+    child, graph = ctypes.c_uint64(), make("cuGraphCreate", 0)
+    with capturing(child) as stream:
+        for _ in range(2):
+            gpu.launch("reverse", 1, 64, out, 0, stream=stream)
+    make("cuGraphAddChildGraphNode", graph, None, 0, child.value)
+    call("cuGraphLaunch", make("cuGraphInstantiateWithFlags", graph, 0), 0)
+    print(read(out, 64))
+
+
+def only_in_a_child_graph():
     replay(zeros(64))
 
 
-def legal_graph_after_warm_up():
+def child_graph_after_warm_up():
     run("reverse", 0)
     replay(zeros(64))
 

@@ -42,10 +42,10 @@ def kernel_node(graph, after, name, threads, *arguments):
     return make("cuGraphAddKernelNode_v2", graph, edges, len(after), launch)
 
 
-def launch_dependent(name, *arguments):
+def launch_dependent(name, *arguments, stream=0):
     pointers, _keep = argument_list(arguments)
     attribute = ctypes.create_string_buffer(struct.pack("i4xi", 6, 1), 72)
-    config = struct.pack("7I2QI4x", 1, 1, 1, COUNT, 1, 1, 0, 0, ctypes.addressof(attribute), 1)
+    config = struct.pack("7I2QI4x", 1, 1, 1, COUNT, 1, 1, 0, stream, ctypes.addressof(attribute), 1)
     call("cuLaunchKernelEx", config, gpu.function(name), pointers, None)
 
 
@@ -195,6 +195,17 @@ def dependent_launch(bug):
     data, weights = empty(128), zeros(COUNT)
     gpu.launch("produce", 1, COUNT, data)  # OTHER
     launch_dependent("consume", data if bug else weights, data, SINK)  # CULPRIT
+
+
+@finds("stream-race", between="dependent-launch", type="read", other={"kernel": "produce"})
+def dependent_launch_in_a_graph(bug):
+    data, weights = empty(128), zeros(COUNT)
+
+    def record(stream):
+        gpu.launch("produce", 1, COUNT, data, stream=stream)
+        launch_dependent("consume", data if bug else weights, data, SINK, stream=stream)  # RECORDED
+
+    call("cuGraphLaunch", graph_of(record), 0)  # CULPRIT
 
 
 @finds("stream-race", between="branches")
