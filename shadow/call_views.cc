@@ -55,6 +55,14 @@ std::optional<Range> StorageViews::From(Address address) const {
                storage_.denials};
 }
 
+std::optional<Range> StorageViews::MiddleOf(Range hull, uint64_t ends) const {
+  const std::optional<Range> first = From(hull.begin);
+  const std::optional<Range> second = first ? From(first->end) : std::nullopt;
+  if (!second || hull.end - hull.begin <= 2 * ends) return std::nullopt;
+  const Range middle{std::max(hull.begin + ends, second->begin), hull.end - ends, hull.denials};
+  return middle.begin < middle.end ? std::optional(middle) : std::nullopt;
+}
+
 std::optional<Range> StorageViews::FirstOutside(Range range) const {
   while (range.begin < range.end) {
     const std::optional<Range> next = From(range.begin);

@@ -32,6 +32,9 @@ class StorageViews {
   // The legal bytes from `address` on, as far as they have no gap. They may begin later.
   std::optional<Range> From(Address address) const;
 
+  // What is left of a hull without its first gap, and without that many bytes at each end.
+  std::optional<Range> MiddleOf(Range hull, uint64_t ends) const;
+
   // The first bytes of `range` that are in no view.
   std::optional<Range> FirstOutside(Range range) const;
   bool Touches(Range range) const;

@@ -4,6 +4,8 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <numeric>
 
 #include "report/facts.h"
 #include "shadow/call_views.h"
@@ -22,6 +24,10 @@ struct LaunchRequest {
   std::array<uint32_t, 6> sizes{};  // Of the grid and of a block.
   bool overlaps = false;            // The launch may begin before the one before it has finished.
   shadow::SharedCall call;
+
+  uint64_t Threads() const {
+    return std::accumulate(sizes.begin(), sizes.end(), uint64_t{1}, std::multiplies());
+  }
 };
 
 }  // namespace cushadow::launch

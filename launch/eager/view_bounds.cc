@@ -21,16 +21,16 @@ struct ViewSightings {
 // A look at the gaps sends nearly every access through the slow path. So of the launches with one
 // place and the same shapes, it is for the first two, the 16th, the 256th and so on.
 bool ViewBounds::IsThorough() {
-  if (!place_ || thorough_) return thorough_.value_or(false);
-  uint64_t key = *place_;
-  for (const report::View& view : call_.views)
-    key = absl::HashOf(key, view.shape.sizes, view.shape.strides);
-  auto& sightings = PerProcess<ViewSightings>();
-  const Lock lock(sightings.mutex);
-  ClearIfLarge(sightings.counts);
-  const uint64_t count = ++sightings.counts[key];
-  thorough_ = count <= 2 || IsDueAgain(count);
-  return *thorough_;
+  if (place_ && sightings_ == 0) {
+    uint64_t key = *place_;
+    for (const report::View& view : call_.views)
+      key = absl::HashOf(key, view.shape.sizes, view.shape.strides);
+    auto& sightings = PerProcess<ViewSightings>();
+    const Lock lock(sightings.mutex);
+    ClearIfLarge(sightings.counts);
+    sightings_ = ++sightings.counts[key];
+  }
+  return sightings_ == 2 || IsDueAgain(sightings_);
 }
 
 shadow::Range ViewBounds::Narrowed(Address pointer, shadow::Range storage) {
@@ -38,7 +38,12 @@ shadow::Range ViewBounds::Narrowed(Address pointer, shadow::Range storage) {
   const std::optional<shadow::Range> hull = views ? views->HullAround(pointer) : std::nullopt;
   if (!hull) return storage;
   if (!views->HasGaps() || !IsThorough()) return *hull;
-  return views->From(pointer).value_or(*hull);
+  // A large launch would spend seconds in the slow path, and a view's rows are much alike.
+  constexpr uint64_t kManyThreads = 1 << 16;
+  const uint64_t ends = sightings_ == 1 ? 8 << 20 : 256 << 10;
+  const std::optional<shadow::Range> middle =
+      threads_ >= kManyThreads ? views->MiddleOf(*hull, ends) : std::nullopt;
+  return middle ? *middle : views->From(pointer).value_or(*hull);
 }
 
 bool ViewBounds::Doubts(const sass::TensorMap& tensor_map, bool stores, shadow::Range storage) {

@@ -13,8 +13,8 @@ class ViewBounds {
  public:
   // `place` is equal for launches of one kernel, stack and grid. There is none in a graph, where
   // the same bounds serve every replay.
-  ViewBounds(const shadow::Call& call, std::optional<uint64_t> place)
-      : call_(call), place_(place) {}
+  ViewBounds(const shadow::Call& call, std::optional<uint64_t> place, uint64_t threads)
+      : call_(call), place_(place), threads_(threads) {}
 
   // What a pointer into `storage` may reach without a question.
   shadow::Range Narrowed(Address pointer, shadow::Range storage);
@@ -28,7 +28,8 @@ class ViewBounds {
 
   const shadow::Call& call_;
   const std::optional<uint64_t> place_;
-  std::optional<bool> thorough_;
+  const uint64_t threads_;
+  uint64_t sightings_ = 0;  // Of its place and shapes, once they have been counted.
   bool doubts_tiles_ = false;
 };
 

@@ -39,6 +39,15 @@ def many_rows(bug):
     copy_rows[(2,)](source, ones(1500, 2), 1400 * 64 + 2 * bug, 2, 2)  # CULPRIT
 
 
+@finds("view-out-of-bounds", tensor={"name": "source_ptr"})
+def large_launch_that_repeats(bug):
+    """Its second look is only at the view's ends."""
+    source, target = ones(512, 512)[:, :2], ones(512, 3)
+    for turn in range(2):
+        copy_rows[(512,)](source, target, 512, 3, 2 + bug * turn)  # CULPRIT
+        torch.cuda.synchronize()
+
+
 @finds("view-out-of-bounds", tensor={"name": "source_ptr", "index": [0, 32]})
 def two_views_of_one_storage(bug):
     """Each pointer may reach the other's view too."""

@@ -89,6 +89,14 @@ TEST(Views, BoundNothingWhereTheCallMayUseTheStorage) {
   EXPECT_FALSE(shadow::StorageViews::Of({.views = {part, Floats({0}, {1})}}, kStorage));
 }
 
+TEST(Views, HaveAMiddleThatLeavesOutTheFirstGapAndTheEnds) {
+  const auto views = shadow::StorageViews::Of({.views = {Floats({8, 2}, {6, 1})}}, kStorage);
+  const shadow::Range hull = views.value().HullAround(kStorageBegin).value();
+  EXPECT_EQ(views->MiddleOf(hull, 4), (shadow::Range{kStorageBegin + 24, kStorageBegin + 172}));
+  EXPECT_EQ(views->MiddleOf(hull, 40), (shadow::Range{kStorageBegin + 40, kStorageBegin + 136}));
+  EXPECT_FALSE(views->MiddleOf(hull, 88));
+}
+
 TEST(Views, CountTheGapsOfInterleavedAxesAsTheirOwn) {
   const Runs runs(Floats({3, 3}, {3, 2}));
   for (int element = 0; element <= 10; ++element)
