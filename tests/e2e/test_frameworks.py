@@ -67,6 +67,8 @@ def check_correct(gpu, name, options=(), **variables):
         "unrelated_streams",
         "checkpointing",
         "memory_history",
+        "recurrent",
+        "products_through_pointers",
         "shared_between_processes",
         pytest.param("offloading", marks=needs("accelerate")),
         pytest.param("flax_training", marks=needs("flax")),

@@ -7,6 +7,7 @@ SCRIPT = PROGRAMS / "loaded.py"
 # The accesses in the last launch, and the instructions that each may add. The slow path adds 250.
 COSTS = {
     "lasting_rows": (100, 75),
+    "no_spare_predicate": (8, 75),
     "temporary_rows": (8, 75),
     "table_in_place_of_an_array": (100, 12),
     "table_in_a_graph": (100, 15),

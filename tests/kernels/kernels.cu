@@ -104,6 +104,19 @@ KERNEL add_rows(const int* const* table, int rows, int* out) {
   out[Index()] = sum;
 }
 
+// Keeps every uniform predicate across its loop, so a lookup must borrow one.
+KERNEL rows_among_flags(const int* const* table, int rows, int flags, int* out) {
+  int sum = 0;
+  unsigned state = blockIdx.x;
+#pragma unroll 1
+  for (int row = 0; row < rows; ++row) {
+    sum += table[row][threadIdx.x];
+#pragma unroll
+    for (int bit = 0; bit < 7; ++bit) state = (state >> 1) ^ (flags > bit * bit ? 3 + bit : 90 - bit);
+  }
+  out[threadIdx.x] = sum + state;
+}
+
 // Goes on using each pointer after the same instruction has loaded the next.
 KERNEL previous_rows(const int* const* table, int rows, int* out) {
   const int* previous = nullptr;

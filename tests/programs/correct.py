@@ -1,5 +1,6 @@
 """Usage: correct.py NAME. Correct programs whose memory moves between streams, hosts and pools."""
 
+import ctypes
 import sys
 
 import torch
@@ -154,6 +155,36 @@ def cupy_solvers():
             for answer in (solvers.spsolve(matrix, wanted), solvers.cg(matrix, wanted)[0]):
                 results.append(bool(cupy.allclose(matrix @ answer, signal[:, 0], atol=1e-3)))
     return results
+
+
+def products_through_pointers():
+    """cuBLAS's batched product in half precision. Small integers make it exact."""
+    left, right = torch.randint(-2, 3, (2, 16, 256, 256), device="cuda").half()
+    wanted, product = right @ left, torch.zeros_like(left)
+    tables = torch.tensor([[m.data_ptr() for m in each] for each in (left, right, product)]).cuda()
+    half, single, default = 2, 68, -1
+    a, b, c = ((ctypes.c_void_p(table.data_ptr()), half, 256) for table in tables)
+    one, zero = (ctypes.byref(ctypes.c_float(value)) for value in (1, 0))
+    handle = ctypes.c_void_p(torch.cuda.current_blas_handle())
+    multiply = ctypes.CDLL(f"libcublas.so.{torch.version.cuda.split('.')[0]}").cublasGemmBatchedEx
+    for _ in range(4):
+        assert not multiply(handle, 0, 0, 256, 256, 256, one, *a, *b, zero, *c, 16, single, default)
+        assert torch.equal(product, wanted)
+        product.zero_()
+    return True
+
+
+def recurrent():
+    """cuDNN runs the layers and directions on streams of its own."""
+    torch.manual_seed(0)
+    finite = []
+    for kind in (torch.nn.LSTM, torch.nn.GRU):
+        for both_ways in (False, True):
+            model = kind(96, 128, num_layers=3, bidirectional=both_ways).cuda()
+            for _ in range(3):
+                model(torch.randn(20, 8, 96, device="cuda"))[0].square().mean().backward()
+            finite.append(all(bool(each.grad.isfinite().all()) for each in model.parameters()))
+    return finite
 
 
 def two_frameworks():

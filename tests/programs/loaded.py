@@ -21,6 +21,15 @@ def lasting_rows(gpu):
     return read(out, 32)
 
 
+def no_spare_predicate(gpu):
+    table, out = array([array(range(n, n + 32)) for n in range(8)], "Q"), zeros(32)
+    results = []
+    for flags in (0, 50, 1, 5, 10, 17, 26):
+        repeat(gpu, "rows_among_flags", 1, 32, table, 8, flags, out, times=1)
+        results.append(read(out, 32))
+    return results
+
+
 def temporary_rows(gpu):
     out = zeros(32)
     for _ in range(3):

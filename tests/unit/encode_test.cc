@@ -76,6 +76,7 @@ TEST_P(Encode, EveryBuilderMeansWhatNvdisasmSays) {
       {UAddCarry(kUr8, kUr20, Imm{-1}, kP1), "UIADD3.X UR8, UR20, -0x1, URZ, UP1, !UPT"},
       {UShiftAdd(kUr8, kUr20, 1, Imm{0x300}), "ULEA UR8, UR20, 0x300, 0x1"},
       {UShiftPairRight(kUr8, kUr20, 8), "ULEA.HI UR8, UR20, 0x0, UR21, 0x18"},
+      {USetp(kP1, kGe, kUr8, kURZ), "UISETP.GE.U32.AND UP1, UPT, UR8, URZ, UPT"},
       {USetp(kP1, kGe, kUr8, kUr20), "UISETP.GE.U32.AND UP1, UPT, UR8, UR20, UPT"},
       {UBallot(kUr8, !kP2), "VOTEU.ANY UR8, UPT, !P2"},
       {UMov(kUr8, Imm{4}).If(kP1), "@UP1 UMOV UR8, 0x4"},
