@@ -32,17 +32,22 @@ inline constexpr auto kSwitchContext = [](auto real, auto... arguments) {
   });
 };
 
+inline void BeforeNewContext(CUdevice device) {
+  Guarded([&] {
+    launch::TestFirstIfExclusive(device);
+    launch::Context::PrepareAhead(device);
+  });
+}
+
 // The device is the last argument of each version.
 inline constexpr auto kCreateContext = [](auto real, auto... arguments) {
-  Guarded([&] {
-    launch::TestFirstIfExclusive(std::get<sizeof...(arguments) - 1>(std::tuple(arguments...)));
-  });
+  BeforeNewContext(std::get<sizeof...(arguments) - 1>(std::tuple(arguments...)));
   return kSwitchContext(real, arguments...);
 };
 
 inline constexpr auto kRetainPrimaryContext = [](auto real, CUcontext* out, CUdevice given) {
   const CUdevice device = launch::RealOrdinal(given);
-  Guarded([&] { launch::TestFirstIfExclusive(device); });
+  BeforeNewContext(device);
   return real(out, device);
 };
 
@@ -67,7 +72,7 @@ inline constexpr auto kEndPrimaryContext = [](auto real, CUdevice given) {
 inline constexpr auto kCreateGreenContext = [](auto real, CUgreenCtx* out, auto resources,
                                                CUdevice given, unsigned flags) {
   const CUdevice device = launch::RealOrdinal(given);
-  Guarded([&] { launch::TestFirstIfExclusive(device); });
+  BeforeNewContext(device);
   return IfSucceeded(real(out, resources, device, flags), [&] {
     launch::AllContexts().AddGreen(AsContext(*out), ActivePrimaryContext(device));
   });

@@ -50,6 +50,19 @@ Context::Context(CUcontext handle) : handle_(handle) {
     architecture_ = ArchitectureOf(device_);
 }
 
+void Context::PrepareAhead(int device) {
+  constexpr int kPopulate = 23;  // MADV_POPULATE_WRITE, which the wheel's old glibc lacks.
+  struct Once {
+    std::atomic_flag done;
+  };
+  if (ArchitectureOf(device) == 0) return;
+  ListenForXids(device);
+  if (PerProcess<Once>().done.test_and_set()) return;
+  StartQuietThread([map = shadow::AllocationTreeMemory()] {
+    madvise(map.data(), map.size_bytes(), kPopulate);
+  });
+}
+
 absl::Status Context::MapHostMemory() {
   CUSHADOW_ASSIGN_OR_RETURN(map_, MapForDevice(shadow::AllocationTreeMemory()));
   CUSHADOW_ASSIGN_OR_RETURN(stamps_, MapForDevice(AllStamps().memory()));

@@ -38,6 +38,8 @@ class Context {
   Mailbox& questions() { return questions_; }
   abi::HostPage& host_page() { return host_page_.span().front(); }
 
+  // Has other threads do the slow parts of Prepare while the driver makes a context.
+  static void PrepareAhead(int device);
   // Allocates and maps the memory that twins share with us, if that is still to be done.
   absl::Status Prepare();
 
