@@ -1,11 +1,12 @@
-"""What makes the driver see each array of RMM and TensorFlow, with stand-ins for those."""
+"""What makes the driver see each array of RMM and TensorFlow, mostly with stand-ins."""
 
 import sys
 
 import pytest
-from conftest import PROGRAMS, PYTHON
+from conftest import PROGRAMS, PYTHON, needs
+from marked import bugs_in, check_bug, check_fix
 
-POOL = "PoolMemoryResource"
+POOL, RMM = "PoolMemoryResource", PROGRAMS / "rmm_pools.py"
 
 
 def printed(fake, source, **variables):
@@ -35,6 +36,13 @@ def printed(fake, source, **variables):
 )
 def test_rmm_allocates_from_the_driver(fake, source, made):
     assert printed(fake, f"import rmm; from rmm.mr import *; {source}") == (made, [])
+
+
+@needs("rmm")
+@pytest.mark.parametrize("name", bugs_in(RMM))
+def test_overrun_between_rmms_buffers(gpu, name):
+    check_bug(gpu, RMM, name)
+    check_fix(gpu, RMM, name)
 
 
 def test_tensorflow_allocates_from_the_driver(fake):
