@@ -125,6 +125,7 @@ class RaceCheck {
 
   void Write(Cell& cell, std::optional<uint32_t> value) {
     if (value && cell.value == value) return cell.writes.push_back(now_);
+    FollowAll(cell.atomics);
     if (const std::optional<Moment> other = FirstUnordered(cell.writes)) {
       if (!value || !cell.value) {
         cell.mixed |= trace_.EventAt(*other).kind != trace_.EventAt(now_).kind;
@@ -135,7 +136,6 @@ class RaceCheck {
       Clash(*other);
     }
     FollowAll(cell.reads);
-    FollowAll(cell.atomics);
     cell.value = value;
     cell.mixed = false;
     cell.writes.assign(1, now_);

@@ -195,8 +195,8 @@ std::shared_ptr<Kernel> Kernels::Get(void* handle) {
   if (handle == nullptr) return std::make_shared<Kernel>(nullptr, "(null)");
   if (CUSHADOW_DRIVER(cuFuncGetName)(&name, static_cast<CUfunction>(handle)) == CUDA_SUCCESS &&
       CUSHADOW_DRIVER(cuFuncGetModule)(&module, static_cast<CUfunction>(handle)) == CUDA_SUCCESS) {
-    AddKernel(handle, module, name);
-    if (!Find(handle)) AddFunctionOfLibrary(handle, name);
+    // For an unknown module, AddKernel would undo what another thread has just learned.
+    FindModule(module) ? AddKernel(handle, module, name) : AddFunctionOfLibrary(handle, name);
   } else if (CUSHADOW_DRIVER(cuKernelGetName)(&name, static_cast<CUkernel>(handle)) ==
                  CUDA_SUCCESS &&
              CUSHADOW_DRIVER(cuKernelGetLibrary)(&library, static_cast<CUkernel>(handle)) ==

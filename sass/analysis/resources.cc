@@ -122,13 +122,14 @@ std::optional<int32_t> FixedStackOffset(const Kernel& kernel) {
   return offset;
 }
 
-// The compiler never overwrites the stack pointer, so it does not say when a spill has read it.
-void GuardStackReads(Kernel& kernel) {
+// The compiler says when an instruction has read its registers only if it overwrites one soon.
+void GuardLateReads(Kernel& kernel, std::initializer_list<Op> ops) {
   for (Index i = 0; i < kernel.code.size(); ++i) {
     Instruction& instruction = kernel.code[i];
-    const bool spill = instruction.op() == Op::kStl || instruction.op() == Op::kLdl;
-    if (spill && (instruction.Int(field::kReadScoreboard) &
-                  instruction.Int(field::kWriteScoreboard)) == kNoScoreboard) {
+    if (std::ranges::count(ops, instruction.op()) != 0 &&
+        (kernel.effects[i].reads << (kRegisterIds - kFirstUReg)).any() &&
+        (instruction.Int(field::kReadScoreboard) & instruction.Int(field::kWriteScoreboard)) ==
+            kNoScoreboard) {
       instruction.Set(field::kReadScoreboard, kQuietScoreboard)
           .Stall(std::max(2, instruction.Int(field::kStall)));
     }
@@ -164,8 +165,11 @@ absl::StatusOr<Resources> FindResources(Kernel& kernel, bool leave_r1) {
   if (has_stack_pointer) {
     resources.stack_pointer_is_spare = FreeStackPointer(kernel);
     if (!resources.stack_pointer_is_spare) resources.fixed_stack_offset = FixedStackOffset(kernel);
-    if (resources.fixed_stack_offset) GuardStackReads(kernel);
+    if (resources.fixed_stack_offset) GuardLateReads(kernel, {Op::kStl, Op::kLdl});
   }
+  // The store that saves a borrowed register follows the kernel's loads and stores, but may pass an
+  // operation on an mbarrier.
+  GuardLateReads(kernel, {Op::kMbarrier});
   resources.registers =
       std::clamp<int>(RoundUp(kernel.registers, kRegisterGranule), kFreeRegisters, kRZ.index);
   int always_held = resources.registers;

@@ -318,7 +318,11 @@ void FastPath::EmitCompares(const Run& run, size_t tier, Assembler::Label missed
     } else if (term.access.space == MemoryAccess::Space::kShared) {
       EmitShared(run, term);
     }
-    if (term.access.space == MemoryAccess::Space::kTile) EmitTile(run, term, tier);
+    if (term.access.space != MemoryAccess::Space::kTile) continue;
+    EmitTile(run, term, tier);
+    // A warp that skips the copy may hold anything in place of the tensor map's address.
+    const Pred guard = kernel_.code[plan_.sites[run.first_site].index].guard();
+    if (guard != kPT) Emit(AndUniform(run.miss, run.miss, guard));
   }
   EmitBranch(run, missed);
 }

@@ -196,6 +196,10 @@ Instruction FromUniform(Pred result, Pred uniform) {
   return Logic(result, kC, kPT, kPT, uniform).Set(field::kThirdIsUniform, 1);
 }
 
+Instruction AndUniform(Pred result, Pred a, Pred uniform) {
+  return Logic(result, kA & kC, a, kPT, uniform).Set(field::kThirdIsUniform, 1);
+}
+
 Instruction Ballot(Reg dest, Pred source) {
   constexpr int kAny = 1;
   return Make(Op::kVote, Form::kImmReg)

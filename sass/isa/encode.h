@@ -60,6 +60,7 @@ Instruction SetpHigh(Pred result, Compare compare, Reg a, const Source& b, Combi
                      Pred with, Pred lower);
 Instruction Signed(Instruction compare);
 Instruction FromUniform(Pred result, Pred uniform);
+Instruction AndUniform(Pred result, Pred a, Pred uniform);
 Instruction Logic(Pred result, int table, Pred a, Pred b, Pred c = kPT);
 Instruction Ballot(Reg dest, Pred source);
 Instruction SavePredicates(Reg dest, int mask);

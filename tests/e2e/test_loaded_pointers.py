@@ -12,6 +12,7 @@ COSTS = {
     "table_in_place_of_an_array": (100, 12),
     "table_in_a_graph": (100, 15),
     "changed_tensor_map": (200, 12),
+    "tensor_map_of_one_warp": (40, 12),
 }
 
 

@@ -311,6 +311,22 @@ KERNEL tile_store(const __grid_constant__ TensorMap map, const TensorMap* other,
   WaitForStores();
 }
 
+// As in Triton's kernels, all warps come to the copy, and only one has its operands.
+KERNEL tile_store_elected(const __grid_constant__ TensorMap map, const int* rows, int times) {
+  __shared__ alignas(128) int tile[kTileWords];
+  if (threadIdx.x == 0) CountInto(tile);
+  __syncthreads();
+#pragma unroll 1
+  for (int i = 0; i < times; ++i) {
+    asm volatile(
+        "{.reg .pred chosen; elect.sync _|chosen, -1; setp.lt.and.u32 chosen, %3, 32, chosen;\n"
+        "@chosen cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, %1}], [%2];}" ::"l"(&map),
+        "r"(rows[0]), "r"(SharedAddress(tile)), "r"(threadIdx.x)
+        : "memory");
+    WaitForStores();
+  }
+}
+
 // Stores one tile again and again, and gives the map another base for the last time.
 KERNEL tile_store_rebased(TensorMap* map, int* base, int times) {
   __shared__ alignas(128) int tile[kTileWords];

@@ -7,7 +7,7 @@ import cupyx
 from marks import finds
 
 
-@finds("stream-race", between="streams", tensor={"dtype": "float32"})
+@finds("stream-race", between="streams", size=1024)
 def two_streams(bug):
     one, other = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
     with one:

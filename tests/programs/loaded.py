@@ -63,6 +63,12 @@ def changed_tensor_map(gpu):
     return read(first, 32), read(second, 32)
 
 
+def tensor_map_of_one_warp(gpu):
+    out = zeros(32)
+    gpu.launch("tile_store_elected", 1, 128, tensor_map(out, 8, 4), zeros(1), 10)
+    return read(out, 32)
+
+
 def seams(gpu):
     """The end pointer of one tensor and a base before another both lie in the one between."""
     pool, library = empty(3 * 512), ctypes.CDLL(None)

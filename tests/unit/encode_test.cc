@@ -41,6 +41,7 @@ TEST_P(Encode, EveryBuilderMeansWhatNvdisasmSays) {
       {ShiftAdd(kR4, kR9, 0, kUr8), "LEA R4, R9, UR8, 0x0"},
       {MultiplyAddWide(kR4, kR9, kR9, kR6, false), "IMAD.WIDE.U32 R4, R9, R9, R6"},
       {Signed(Setp(kP1, kLt, kR9, kRZ)), "ISETP.LT.AND P1, PT, R9, RZ, PT"},
+      {AndUniform(kP1, kP1, kP2), "PLOP3.LUT P1, PT, P1, PT, UP2, 0xa0, 0x0"},
       {FromUniform(kP1, !kP2), "PLOP3.LUT P1, PT, PT, PT, !UP2, 0xaa, 0x0"},
       {IsShared(kP1, kR6), "QSPC.E.S P1, RZ, [R6]"},
       {Mov(kR4, kR9), "MOV R4, R9"},

@@ -1,4 +1,4 @@
-// Traces with mbarriers, bulk copies and warpgroups, which the fake driver cannot make.
+// Traces that the fake driver cannot make: other orders of warps, mbarriers and warpgroups.
 #include "launch/blocks/race_check.h"
 
 #include <gtest/gtest.h>
@@ -38,6 +38,13 @@ TraceBuilder Loading() { return TraceBuilder().Add(200, Event::kBulkLoad, kTile,
 
 TraceBuilder Consumed() {
   return Loading().Add(0, Event::kPhaseSeen, kFull).Add(0, Event::kLoad, kTile);
+}
+
+TEST(RaceCheck, AWriteRacesWithAnAtomicWhateverCameBefore) {
+  TraceBuilder counted;
+  counted.Add(0, Event::kStore, kTile, 1).Add(0, Event::kAtomic, kTile);
+  EXPECT_FALSE(TraceBuilder(counted).Add(0, Event::kStore, kTile, 2).Races());
+  EXPECT_TRUE(counted.Add(64, Event::kStore, kTile, 2).Races());
 }
 
 TEST(RaceCheck, OnlyAWaitOnItsMbarrierFollowsABulkLoad) {
