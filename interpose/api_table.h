@@ -253,10 +253,10 @@ CUSHADOW_API(cuKernelGetFunction, kGetKernelFunction)
 CUSHADOW_API(cuModuleGetGlobal_v2, kGetVariable)
 CUSHADOW_API(cuLibraryGetGlobal, kGetVariable)
 CUSHADOW_API(cuLibraryGetManaged, kGetVariable)
-CUSHADOW_API(cuFuncSetAttribute, kSetOnKernel)
+CUSHADOW_API(cuFuncSetAttribute, kSetFunctionAttribute)
 CUSHADOW_API(cuKernelSetAttribute, kSetKernelAttribute)
-CUSHADOW_API(cuFuncSetCacheConfig, kSetOnKernel)
-CUSHADOW_API(cuKernelSetCacheConfig, kSetOnKernel)
+CUSHADOW_API(cuFuncSetCacheConfig, kSetCachePreference)
+CUSHADOW_API(cuKernelSetCacheConfig, kSetCachePreference)
 
 // Launches
 CUSHADOW_API(cuLaunchKernel, kLaunch)

@@ -72,16 +72,23 @@ inline constexpr auto kGetVariable = [](auto real, CUdeviceptr* address, size_t*
                      [&] { TrackExposedVariable(module, address, bytes); });
 };
 
-// An attribute of a function, or its preference for the cache.
-inline constexpr auto kSetOnKernel = [](auto real, auto kernel, auto setting, auto... rest) {
+inline constexpr auto kSetCachePreference = [](auto real, auto kernel, auto setting, auto... rest) {
   return IfSucceeded(real(kernel, setting, rest...),
                      [&] { launch::AllKernels().Get(kernel)->NoteSet(setting); });
 };
 
 inline constexpr auto kSetKernelAttribute = [](auto real, CUfunction_attribute attribute, int value,
                                                CUkernel kernel, CUdevice device) {
-  return IfSucceeded(real(attribute, value, kernel, device),
-                     [&] { launch::AllKernels().Get(kernel)->NoteSet(attribute); });
+  return IfSucceeded(real(attribute, value, kernel, device), [&] {
+    launch::AllKernels().Get(kernel)->NoteSet({kernel, attribute, value, device});
+  });
+};
+
+inline constexpr auto kSetFunctionAttribute = [](auto real, CUfunction function,
+                                                 CUfunction_attribute attribute, int value) {
+  return IfSucceeded(real(function, attribute, value), [&] {
+    launch::AllKernels().Get(function)->NoteSet({function, attribute, value});
+  });
 };
 
 }  // namespace cushadow::interpose

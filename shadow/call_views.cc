@@ -34,6 +34,12 @@ bool StorageViews::HasGaps() const {
   return std::ranges::any_of(runs_, [](const report::Runs& runs) { return runs.count() > 1; });
 }
 
+uint64_t StorageViews::Rows() const {
+  uint64_t count = 0;
+  for (const report::Runs& runs : runs_) count += runs.count();
+  return count;
+}
+
 std::optional<Range> StorageViews::From(Address address) const {
   // Views that fill each other's gaps would otherwise be followed row by row to their end.
   constexpr int kMostJoins = 64;
@@ -80,10 +86,8 @@ bool StorageViews::Touches(Range range) const {
 }
 
 std::vector<Range> StorageViews::Listed(Address address, size_t most) const {
-  uint64_t count = 0;
-  for (const report::Runs& runs : runs_) count += runs.count();
   std::vector<Range> ranges;
-  Address at = count <= most ? storage_.begin : address;
+  Address at = Rows() <= most ? storage_.begin : address;
   for (size_t steps = 0; steps < most && at < storage_.end; ++steps) {
     const std::optional<Range> next = From(at);
     if (!next) break;

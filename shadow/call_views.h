@@ -29,6 +29,7 @@ class StorageViews {
   // that is in none did not come from these views.
   std::optional<Range> HullAround(Address pointer) const;
   bool HasGaps() const;
+  uint64_t Rows() const;  // The runs of bytes of all the views.
   // The legal bytes from `address` on, as far as they have no gap. They may begin later.
   std::optional<Range> From(Address address) const;
 

@@ -58,9 +58,8 @@ void Context::PrepareAhead(int device) {
   if (ArchitectureOf(device) == 0) return;
   ListenForXids(device);
   if (PerProcess<Once>().done.test_and_set()) return;
-  StartQuietThread([map = shadow::AllocationTreeMemory()] {
-    madvise(map.data(), map.size_bytes(), kPopulate);
-  });
+  StartQuietThread(
+      [map = shadow::AllocationTreeMemory()] { madvise(map.data(), map.size_bytes(), kPopulate); });
 }
 
 absl::Status Context::MapHostMemory() {

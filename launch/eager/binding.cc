@@ -151,7 +151,8 @@ absl::Status Binding::Bind(Kernel& kernel, const std::shared_ptr<Context>& conte
   launched_at_ = launched_at;
   if (request.call && ProcessOptions().deep()) {
     const uint64_t place = absl::HashOf(&kernel, launched_at, request.sizes);
-    views_.emplace(*request.call, repeats_ == Repeats::kNo ? std::optional(place) : std::nullopt, request.Threads());
+    views_.emplace(*request.call, repeats_ == Repeats::kNo ? std::optional(place) : std::nullopt,
+                   request.Threads());
   }
   header_.unrefused_kinds = UnrefusedKinds(twin_->name(), launched_at, request.activity.forward_at);
   if (ProcessOptions().deep() && repeats_ == Repeats::kNo)
@@ -182,7 +183,8 @@ void Binding::Measure(const Measurement& measurement, const LaunchRequest& reque
   header_.witnesses = measurement.witnesses;
   header_.granule_factor = measurement.granule_factor;
   // Every thread reads a small operand, so its slow path would cost as much as the whole kernel's.
-  const uint64_t threads = measurement.suspected || repeats_ == Repeats::kYes ? 0 : request.Threads();
+  const uint64_t threads =
+      measurement.suspected || repeats_ == Repeats::kYes ? 0 : request.Threads();
   WithholdFastBounds(twin_->layout(), twin_->variable_roots(),
                      measurement.reach == Reach::kPrefix ? kPrefixBytes : UINT64_MAX, threads / 16,
                      parameters_->bytes());

@@ -40,7 +40,8 @@ shadow::Range ViewBounds::Narrowed(Address pointer, shadow::Range storage) {
   if (!views->HasGaps() || !IsThorough()) return *hull;
   // A large launch would spend seconds in the slow path, and a view's rows are much alike.
   constexpr uint64_t kManyThreads = 1 << 16;
-  const uint64_t ends = sightings_ == 1 ? 8 << 20 : 256 << 10;
+  const uint64_t row_bytes = (hull->end - hull->begin) / views->Rows();
+  const uint64_t ends = sightings_ == 1 ? 8 << 20 : std::min<uint64_t>(256 << 10, 128 * row_bytes);
   const std::optional<shadow::Range> middle =
       threads_ >= kManyThreads ? views->MiddleOf(*hull, ends) : std::nullopt;
   return middle ? *middle : views->From(pointer).value_or(*hull);

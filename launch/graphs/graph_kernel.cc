@@ -115,10 +115,11 @@ void GraphKernel::NoteUntraced() const {
 }
 
 CUresult GraphKernel::Launch(const Twin& twin, void** arguments, CUstream stream) {
-  const CUlaunchConfig config{launch_.gridDimX, launch_.gridDimY, launch_.gridDimZ,
-                              launch_.blockDimX, launch_.blockDimY, launch_.blockDimZ,
-                              launch_.sharedMemBytes, stream, attributes_.data(),
-                              static_cast<unsigned>(attributes_.size())};
+  const CUlaunchConfig config{launch_.gridDimX,       launch_.gridDimY,
+                              launch_.gridDimZ,       launch_.blockDimX,
+                              launch_.blockDimY,      launch_.blockDimZ,
+                              launch_.sharedMemBytes, stream,
+                              attributes_.data(),     static_cast<unsigned>(attributes_.size())};
   return CUSHADOW_DRIVER(cuLaunchKernelEx)(&config, twin.function(), arguments, nullptr);
 }
 
@@ -159,7 +160,8 @@ CUresult GraphKernel::RunAlone(const Job& job) {
   return result;
 }
 
-absl::StatusOr<GraphKernel::Bound> GraphKernel::Bind(Binding& binding, Edition edition, const Measurement* measurement) {
+absl::StatusOr<GraphKernel::Bound> GraphKernel::Bind(Binding& binding, Edition edition,
+                                                     const Measurement* measurement) {
   captured_.FollowSuccessors();
   std::vector<shadow::Range> reaches;
   std::vector<report::Allocation> departed;
@@ -198,7 +200,8 @@ absl::StatusOr<GraphKernel::Bound> GraphKernel::Bind(Binding& binding, Edition e
   past.departed = std::move(departed);
   past.roots = std::move(values);
   const uint64_t id = TheHistory().Keep(std::move(past), binding.BytesToKeep());
-  return Bound{std::move(twin), id, binding.Arguments(*context_, id, stamp_, replay_), std::move(reaches)};
+  return Bound{std::move(twin), id, binding.Arguments(*context_, id, stamp_, replay_),
+               std::move(reaches)};
 }
 
 absl::Status GraphKernel::Install(Apply apply, Edition edition, const Measurement* measurement) {

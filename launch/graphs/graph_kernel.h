@@ -11,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "launch/driver/context.h"
+#include "launch/eager/binding.h"
 #include "launch/graphs/graph_setting.h"
 #include "launch/host_checks/captured_pointers.h"
 #include "launch/host_checks/reuse.h"
@@ -18,9 +19,8 @@
 #include "launch/races/witness_tables.h"
 #include "launch/twins/kernel.h"
 #include "launch/twins/parameters.h"
-#include "shadow/map_view.h"
-#include "launch/eager/binding.h"
 #include "launch/values/job.h"
+#include "shadow/map_view.h"
 
 namespace cushadow::launch {
 

@@ -136,7 +136,8 @@ void ReplayRaces::FindBranches(const GraphShape& shape, const NodeUses& uses,
           ancestors.AreOrdered(owners.at(uses[i].place), owners.at(uses[j].place)))
         continue;
       if (uses[i].flag || uses[j].flag) return conflicts_.clear();
-      if (conflicts_.size() < kMostPairs) conflicts_.push_back({uses[i], uses[j], Between::kBranches});
+      if (conflicts_.size() < kMostPairs)
+        conflicts_.push_back({uses[i], uses[j], Between::kBranches});
     }
   }
 }

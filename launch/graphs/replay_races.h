@@ -48,7 +48,7 @@ class ReplayRaces {
   absl::flat_hash_map<uint64_t, GraphKernel*> kernels_;  // By place.
   std::vector<uint64_t> places_;
   std::vector<NodeConflict> conflicts_;
-  std::vector<GraphKernel*> measured_;         // In the last replay.
+  std::vector<GraphKernel*> measured_;  // In the last replay.
   uint64_t wishes_seen_ = 0;
   int conflict_rounds_ = 0;
   size_t nodes_changed_ = 0;

@@ -15,13 +15,14 @@ namespace {
 constexpr uint64_t kMiB = 1 << 20;
 constexpr uint64_t kPlenty = 768 * kMiB;
 
-// As of the last large change of the allocations.
+// As of the last change of the allocations that was large beside it.
 uint64_t FreeMemory() {
   static constinit std::atomic<uint64_t> asked_at{UINT64_MAX / 2};
   static constinit std::atomic<uint64_t> known_free{kPlenty};
   const uint64_t now = shadow::Allocations().figures().device_bytes;
   const uint64_t then = asked_at.load(std::memory_order_relaxed);
-  if (std::max(now, then) - std::min(now, then) >= 256 * kMiB) {
+  if (std::max(now, then) - std::min(now, then) >=
+      std::max(256 * kMiB, known_free.load(std::memory_order_relaxed) / 8)) {
     size_t free = 0;
     size_t total = 0;
     if (CUSHADOW_DRIVER(cuMemGetInfo)(&free, &total) == CUDA_SUCCESS) known_free = free;

@@ -137,8 +137,12 @@ void UseLog::EachConflict(const Order::Stream& stream, const ReplayUses& replay,
 }
 
 bool UseLog::HasUnfollowed(const Order::Stream& stream, const Order::Mark& mark) {
+  // A library may leave work on a stream of its own, and never wait for it.
+  constexpr Order::Tick kRecent = 256;
   bool any = false;
-  EachOtherLog(stream, mark, [&](Log& /*log*/, Order::Tick /*followed*/) { any = true; });
+  EachOtherLog(stream, mark, [&](Log& log, Order::Tick /*followed*/) {
+    any |= mark.tick < log.last.tick + kRecent;
+  });
   return any;
 }
 

@@ -69,7 +69,7 @@ class UseLog {
                     Visit visit);
   void EachConflict(const Order::Stream& stream, const ReplayUses& replay, Visit visit);
 
-  // Whether another stream has work that the work at `mark` does not follow.
+  // Whether another stream has recent work that the work at `mark` does not follow.
   bool HasUnfollowed(const Order::Stream& stream, const Order::Mark& mark);
 
   // Of the work at that tick, if it is the last on its stream that has any.

@@ -122,9 +122,11 @@ absl::Status Kernel::Refresh(Twin& twin, CUfunction handle, CUstream stream) {
                                                      : absl::OkStatus();
 }
 
-void Kernel::NoteSet(CUfunction_attribute attribute) {
+// Libraries repeat the same call before each launch.
+void Kernel::NoteSet(const SetAttribute& call) {
   const Lock lock(mutex_);
-  settings_.attributes |= std::rotl(uint64_t{1}, attribute);
+  if (std::exchange(last_set_, call) == call) return;
+  settings_.attributes |= std::rotl(uint64_t{1}, call.attribute);
   attributes_version_ = ++settings_.version;
 }
 
@@ -148,6 +150,7 @@ void Kernel::UnloadTwins() {
 
 void Kernel::ForgetEndedContexts() {
   const Lock lock(mutex_);
+  last_set_ = {};
   for (std::vector<Built>* twins : {&twins_, &replaced_})
     std::erase_if(*twins, [](const Built& built) { return built.context->destroyed(); });
 }

@@ -68,7 +68,16 @@ class Kernel {
   // Brings a twin up to date with its original, for a launch of `handle` on `stream`.
   absl::Status Refresh(Twin& twin, CUfunction handle, CUstream stream);
 
-  void NoteSet(CUfunction_attribute attribute);
+  // One call of the program's. A function's handle is for one device.
+  struct SetAttribute {
+    void* handle = nullptr;
+    CUfunction_attribute attribute{};
+    int value = 0;
+    CUdevice device = 0;
+
+    bool operator==(const SetAttribute&) const = default;
+  };
+  void NoteSet(const SetAttribute& call);
   void NoteSet(CUfunc_cache cache);
   void UnloadTwins();
   void ForgetEndedContexts();
@@ -103,6 +112,7 @@ class Kernel {
   std::vector<sass::Parameter> parameters_;
   std::atomic<uint64_t> stale_searches_{0};
   Settings settings_ ABSL_GUARDED_BY(mutex_);
+  SetAttribute last_set_ ABSL_GUARDED_BY(mutex_);
   std::atomic<uint64_t> attributes_version_{Settings().version};  // To be read without the lock.
 };
 

@@ -97,8 +97,8 @@ class Planner {
           // Where only one warp forms the address, it seems to have the paths of stale values too.
           site.tensor_map_check = ChooseTensorMapCheck(
               through_driver == lineage.paths.size() ||
-              (Count(lineage.added, Root::Kind::kDriver) != 0 && kernel_.window_word && !kernel_.changes_tensor_maps &&
-               kernel_.code[site.index].guard() != kPT));
+              (Count(lineage.added, Root::Kind::kDriver) != 0 && kernel_.window_word &&
+               !kernel_.changes_tensor_maps && kernel_.code[site.index].guard() != kPT));
           layout_.remembers_tensor_maps |= site.tensor_map_check == TensorMapCheck::kRemember;
           class_index = kNoClass;
         } else if (through_driver == lineage.paths.size()) {

@@ -139,8 +139,8 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to,
-                         CUgraphEdgeData* kinds, size_t* count) {
+CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to, CUgraphEdgeData* kinds,
+                         size_t* count) {
   *count = 0;
   std::vector<CUgraphNode> previous;
   for (CUgraphNode_st& node : graph->nodes) {

@@ -117,13 +117,15 @@ CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned blocks, unsigne
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
                           void** extra) {
-  const CUresult result = cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ,
-                        config->blockDimX, config->blockDimY, config->blockDimZ,
-                        config->sharedMemBytes, config->hStream, arguments, extra);
+  const CUresult result =
+      cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ,
+                     config->blockDimX, config->blockDimY, config->blockDimZ,
+                     config->sharedMemBytes, config->hStream, arguments, extra);
   if (config->numAttrs == 0 || result != CUDA_SUCCESS ||
       config->attrs->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
     return result;
   const cushadow::fake::Locked state;
-  if (CUgraph capture = cushadow::fake::CaptureOf(config->hStream)) cushadow::fake::OverlapLastNode(capture);
+  if (CUgraph capture = cushadow::fake::CaptureOf(config->hStream))
+    cushadow::fake::OverlapLastNode(capture);
   return result;
 }

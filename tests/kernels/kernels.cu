@@ -112,7 +112,8 @@ KERNEL rows_among_flags(const int* const* table, int rows, int flags, int* out) 
   for (int row = 0; row < rows; ++row) {
     sum += table[row][threadIdx.x];
 #pragma unroll
-    for (int bit = 0; bit < 7; ++bit) state = (state >> 1) ^ (flags > bit * bit ? 3 + bit : 90 - bit);
+    for (int bit = 0; bit < 7; ++bit)
+      state = (state >> 1) ^ (flags > bit * bit ? 3 + bit : 90 - bit);
   }
   out[threadIdx.x] = sum + state;
 }
@@ -320,7 +321,8 @@ KERNEL tile_store_elected(const __grid_constant__ TensorMap map, const int* rows
   for (int i = 0; i < times; ++i) {
     asm volatile(
         "{.reg .pred chosen; elect.sync _|chosen, -1; setp.lt.and.u32 chosen, %3, 32, chosen;\n"
-        "@chosen cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, %1}], [%2];}" ::"l"(&map),
+        "@chosen cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, %1}], [%2];}" ::"l"(
+            &map),
         "r"(rows[0]), "r"(SharedAddress(tile)), "r"(threadIdx.x)
         : "memory");
     WaitForStores();

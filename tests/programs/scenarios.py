@@ -461,7 +461,9 @@ def cooperative_launch(gpu, bug):
 def attribute_set_after_the_first_launch(gpu, bug):
     out = zeros(8)
     gpu.launch("fill", 1, 32, out, 8, 1)
-    call("cuFuncSetAttribute", gpu.function("fill"), 8, 100_000)  # Its dynamic shared memory.
+    for shared in (60_000, 60_000, 100_000):
+        call("cuFuncSetAttribute", gpu.function("fill"), 8, shared)  # Its dynamic shared memory.
+        gpu.launch("fill", 1, 32, out, 8, 1, shared=shared)
     call("cuFuncSetAttribute", gpu.function("fill"), 9, 100)  # Its carve-out.
     gpu.launch("fill", 1, 32, out, 8 + bug, 2, shared=100_000)  # CULPRIT
     return read(out, 8)
