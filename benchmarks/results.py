@@ -127,6 +127,7 @@ class Results:
         axes.set(yscale="log", ylabel="Step time, in multiples of native")
         axes.set_ylim(0.8, 2 * axes.get_ylim()[1])
         axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(lambda x, _: f"{x:g}" if 1 < x < 4 else "")
         axes.set_xticks(
             range(len(self.workloads)), self.workloads, fontsize=8, rotation=35, ha="right"
         )

@@ -16,8 +16,8 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("CUSHADOW_BUILD", HERE.parent / "build")).resolve()
 # `control` is native again, and shows the noise. `cold` is `full` with an empty cache.
-TOOLS = ("native", "control", "full", "cold", "watch", "blocking", "compute-sanitizer")
-CHECKED = ("full", "cold", "watch")
+TOOLS = ("native", "control", "full", "cold", "watch", "deep", "blocking", "compute-sanitizer")
+CHECKED = ("full", "cold", "watch", "deep")
 
 Figures = dict[str, Any]
 
@@ -95,7 +95,7 @@ class Tool:
             ]
         if self.name not in CHECKED:
             return []
-        mode = "watch" if self.name == "watch" else "full"
+        mode = "full" if self.name == "cold" else self.name
         options = f"--mode={mode}", f"--json={self.log}", f"--cache={self.cache}", "--keep-going"
         return [str(BUILD / "bin/cushadow"), "run", *options, "--"]
 
