@@ -409,8 +409,10 @@ class Planner {
       Site& site = plan_.sites[run->first_site];
       std::optional<UReg> last;
       if (before != nullptr && HaveOneTensorMap(*before, site)) last = before->last_tensor_map;
-      if (!last && plan_.last_tensor_maps.size() < kMost && (last = TakeRegister()))
-        plan_.last_tensor_maps.push_back(*last);
+      if (!last && plan_.last_tensor_maps.size() < kMost) {
+        last = TakeRegister();
+        if (last) plan_.last_tensor_maps.push_back(*last);
+      }
       before = &site;
       if (!last) {
         if (until_fence(run)) run->terms.clear();

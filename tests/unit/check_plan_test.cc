@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "random_kernel.h"
+#include "tools.h"
 
 namespace cushadow::sass {
 namespace {
@@ -69,6 +70,26 @@ TEST(CheckPlan, CoversEachAccessOnceAndBorrowsOnlyDeadRegisters) {
     }
   }
   EXPECT_GT(std::ranges::min(runs), 100);
+}
+
+TEST(Resources, LetOurCodeWaitUntilAnMbarrierHasItsOperands) {
+  const auto cubin = Cubin::Parse(test::BuiltFile("pipelines_sm90.cubin")).value();
+  int guarded = 0;
+  for (const std::string& name : cubin->KernelNames()) {
+    Kernel kernel = DecodeKernel(*cubin, name, Linkage::Invented(*cubin)).value();
+    std::vector<const Instruction*> unguarded;
+    for (Instruction& each : kernel.code) {
+      if (each.op() != Op::kMbarrier || each.Int(field::kSourceB) == kRZ.index) continue;
+      unguarded.push_back(&each.Set(field::kReadScoreboard, kNoScoreboard)
+                               .Set(field::kWriteScoreboard, kNoScoreboard));
+    }
+    ASSERT_TRUE(FindResources(kernel, false).ok());
+    for (const Instruction* each : unguarded) {
+      EXPECT_EQ(each->Int(field::kReadScoreboard), kQuietScoreboard) << name;
+      ++guarded;
+    }
+  }
+  EXPECT_GT(guarded, 0);
 }
 
 }  // namespace
