@@ -40,7 +40,9 @@ def test_ever_new_shapes_stacks_and_kernels(run, mode):
     memory = readings(result)
     assert (result.status, result.summary["launches"]) == (0, 400_000), result
     assert result.all_checked  # In watch mode too, since each shape is new.
-    assert all(late - early <= 6 for early, late in zip(memory[4], memory[9])), result.stdout
+    # Memory dips whenever a full table is cleared, so the halves' peaks are compared.
+    assert all(max(each[5:]) - max(each[:5]) <= 6 for each in zip(*memory)), result.stdout
+    assert len(memory) == 10
 
 
 def test_unloaded_kernels_leave_no_more_gpu_memory_taken_than_natively(run):
