@@ -132,7 +132,8 @@ class Finder {
                      .matrix_rows = static_cast<uint8_t>(access.matrix_rows),
                      .generic = access.generic};
     if (access.strong || access.kind == MemoryAccess::Kind::kAtomic) event.kind = Kind::kAtomic;
-    if (site.destination) event.kind = Kind::kCopy;
+    // One that only fills in zeros has no source, and so is a site in shared memory alone.
+    if (instruction.op() == Op::kLdgsts) event.kind = Kind::kCopy;
     if (event.kind == Kind::kLoad && access.matrix_rows == 0) {
       const BasicBlock& block = graph_.blocks[graph_.block_of[site.index]];
       event.may_poll = yields_ && (block.loop_depth > 0 || block.in_function);

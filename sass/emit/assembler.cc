@@ -1,6 +1,7 @@
 #include "sass/emit/assembler.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "sass/isa/encode.h"
 #include "sass/isa/opcodes.h"
@@ -172,6 +173,8 @@ void Assembler::Emit(Instruction instruction, std::optional<Label> target) {
   if (stack_pointer_ && (instruction.op() == Op::kLdl || instruction.op() == Op::kStl))
     instruction = FrameFrom(*stack_pointer_, instruction);
   const Effects effects = EffectsOf(instruction);
+  if (((effects.reads | effects.writes) & absent_).any())
+    throw std::out_of_range("a check would use a register that the kernel lacks");
   const bool jumps = instruction.HasDisplacement();
   if (jumps) instruction.Wait(TakeWaits());
   Delay(instruction, effects);

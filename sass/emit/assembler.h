@@ -18,8 +18,10 @@ class Assembler {
   enum class Label : uint32_t {};
 
   // Our accesses to the frame go through `stack_pointer`, if there is one, in place of R1.
-  Assembler(const Architecture& architecture, std::optional<UReg> stack_pointer)
-      : architecture_(architecture), stack_pointer_(stack_pointer) {}
+  // Emit throws std::out_of_range for an instruction that uses any of the `absent` registers.
+  Assembler(const Architecture& architecture, std::optional<UReg> stack_pointer,
+            const RegisterSet& absent)
+      : architecture_(architecture), stack_pointer_(stack_pointer), absent_(absent) {}
 
   Label NewLabel();
   Label LabelAt(Index position);
@@ -77,6 +79,7 @@ class Assembler {
 
   const Architecture& architecture_;
   const std::optional<UReg> stack_pointer_;
+  const RegisterSet absent_;
   std::vector<Instruction> code_;
   std::vector<Index> positions_;
   std::vector<Fixup> fixups_;

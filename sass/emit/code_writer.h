@@ -56,7 +56,7 @@ class CodeWriter {
   const FlowGraph& graph_;
   const Resources& resources_;
   const TwinLayout& layout_;
-  Assembler out_{*kernel_.architecture, resources_.uniform_stack_pointer};
+  Assembler out_;
   const Label start_ = out_.NewLabel();
   std::span<Instrumentation* const> instrumentations_;
   std::vector<Label> labels_;  // By basic block.

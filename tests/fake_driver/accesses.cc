@@ -68,8 +68,10 @@ void Lane::Store(std::byte* to, int bytes) const {
 }
 
 void Lane::AccessGlobal() {
-  const MemoryAccess access = DecodeGlobalAccess(instruction_).value().value();
-  const uint64_t address = Pair(Id(access.base)) + access.offset;
+  const std::optional<MemoryAccess> global = DecodeGlobalAccess(instruction_).value();
+  // A copy without a source only fills in zeros.
+  const MemoryAccess access = global ? *global : DecodeSharedAccess(instruction_).value();
+  const uint64_t address = global ? Pair(Id(access.base)) + access.offset : 0;
   const int unread = access.zero_fill ? static_cast<int>(address % access.bytes) : 0;
   if (instruction_.op() == Op::kLdgsts) {
     std::byte* to = Shared(

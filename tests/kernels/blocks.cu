@@ -104,6 +104,18 @@ KERNEL stages(int* out, int bug) {
   out[threadIdx.x] = early + tile[1][threadIdx.x];
 }
 
+// The copy has no source, and its offset lies where a store has the register with its data.
+KERNEL fill_zeros(int* out, int bug) {
+  __shared__ int4 tile[64];
+  asm volatile("cp.async.cg.shared.global [%0], [%1 + 0x340], 16, 0;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(tile + threadIdx.x))),
+               "l"(out));
+  __pipeline_commit();
+  if (!bug) __pipeline_wait_prior(0);
+  __syncthreads();
+  out[threadIdx.x] = tile[63 - threadIdx.x].x;
+}
+
 __device__ __noinline__ void Put(int* place, int value) { *place = value; }
 
 KERNEL through_generic(int* out, int bug) {

@@ -61,6 +61,11 @@ def copy_not_waited_for(bug):
     run("stages", bug)
 
 
+@finds("shared-race", kernel="fill_zeros")
+def zeros_not_waited_for(bug):
+    run("fill_zeros", bug)
+
+
 @finds("shared-race", kernel="through_generic")
 def generic_pointer(bug):
     run("through_generic", bug)
