@@ -1,5 +1,6 @@
 #include "frameworks/torch_host.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstdlib>
 
@@ -36,6 +37,8 @@ void ReleasePinned(std::span<void* const> contexts) {
 }
 
 void FreePinned(void* context) {
+  // However small a block is, the driver takes long to pin another in its place.
+  constexpr uint64_t kLeastCharge = 256 << 10;
   shadow::Quarantine<void*>::Released released{context};
   Guarded([&] {
     auto& pinned = PerProcess<Pinned>();
@@ -46,8 +49,9 @@ void FreePinned(void* context) {
     }
     const std::optional<FreedTensor> freed = known ? FreeTensor(known.mapped()) : std::nullopt;
     if (freed && freed->may_quarantine)
-      released = pinned.quarantine.Add(context, std::bit_ceil(freed->tensor.bytes),
-                                       launch::QuarantineBudget());
+      released =
+          pinned.quarantine.Add(context, std::max(kLeastCharge, std::bit_ceil(freed->tensor.bytes)),
+                                launch::QuarantineBudget());
   });
   ReleasePinned(released);
 }

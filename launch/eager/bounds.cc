@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "absl/container/inlined_vector.h"
+#include "launch/eager/hints.h"
 #include "launch/eager/roots.h"
 #include "launch/twins/parameters.h"
 #include "sass/abi/tensor_map.h"
@@ -95,7 +96,8 @@ class Filler {
       }
     }
     filled.fastest.held &= ~certain;
-    if (layout_.hints() != 0) FillHints(filled.must_not_hold ? Hints() : ChooseHints(classes));
+    if (layout_.hints() != 0)
+      filled.must_not_hold ? FillHints(layout_, {}, 0, parameters_) : GiveHints(classes);
     for (size_t i = 0; i < layout_.slots.size(); ++i) {
       const sass::TwinLayout::Slot& slot = layout_.slots[i];
       if (slot.class_index == sass::kNoClass) {
@@ -116,8 +118,6 @@ class Filler {
   }
 
  private:
-  using Hints = absl::InlinedVector<Range, 16>;
-
   template <class Entry>
   void Put(uint32_t table, size_t index, Entry entry) {
     std::memcpy(parameters_.data() + table + index * sizeof entry, &entry, sizeof entry);
@@ -198,34 +198,21 @@ class Filler {
     });
   }
 
-  Hints ChooseHints(std::span<const ClassRanges> classes) const {
-    Hints hints;
-    for (const ClassRanges& found : classes) {
-      for (const Range range : std::span(found.ranges).first(found.certain ? 0 : found.count)) {
-        if (!range.empty() && (range.denials & request_.denials) == 0) hints.push_back(range);
-      }
-    }
-    hints.insert(hints.end(), request_.advice.hints.begin(), request_.advice.hints.end());
-    hints.resize(std::min<size_t>(hints.size(), layout_.hints() - 1));
-    return hints;
-  }
-
-  // The unused hints come first.
-  void FillHints(Hints hints) {
-    const auto key = [](Address address) {
-      return static_cast<uint32_t>(address.word() >> abi::kHintKeyShift);
+  // The ranges that the kernel has searched for, those of its arguments, and then the newest.
+  void GiveHints(std::span<const ClassRanges> classes) {
+    const std::span<const Range> advised = request_.advice.hints;
+    const size_t noted = std::min<size_t>(request_.advice.noted, layout_.hints() - 1);
+    absl::InlinedVector<Range, 16> hints(advised.begin(),
+                                         advised.begin() + static_cast<ptrdiff_t>(noted));
+    const auto add = [&](Range range) {
+      if (hints.size() + 1 < layout_.hints() && !range.empty() &&
+          (range.denials & request_.denials) == 0 && std::ranges::count(hints, range) == 0)
+        hints.push_back(range);
     };
-    std::ranges::sort(hints, {}, [&](const Range& range) { return key(range.begin); });
-    const uint32_t unused = layout_.hints() - hints.size();
-    for (uint32_t i = 0; i < layout_.hints(); ++i) {
-      const Range* range = i < unused ? nullptr : &hints[i - unused];
-      // A range's keys may wrap around.
-      const uint32_t first = range != nullptr ? key(range->begin) : 0;
-      const uint32_t last = range != nullptr ? key(range->end - 1) : 0;
-      Put(layout_.hints_offset, i, first);
-      Put(layout_.LastKeysOffset(), i, last < first ? UINT32_MAX : last);
-      Put(layout_.HintBoundsOffset(), i, range != nullptr ? AsBounds(*range) : abi::kSearchMap);
-    }
+    for (const ClassRanges& found : classes)
+      std::ranges::for_each(std::span(found.ranges).first(found.certain ? 0 : found.count), add);
+    std::ranges::for_each(advised.subspan(noted), add);
+    FillHints(layout_, hints, noted, parameters_);
   }
 
   void FillMirror(uint32_t table) {

@@ -122,10 +122,13 @@ absl::Status Kernel::Refresh(Twin& twin, CUfunction handle, CUstream stream) {
                                                      : absl::OkStatus();
 }
 
-// Libraries repeat the same call before each launch.
+// Libraries repeat the same calls before each launch.
 void Kernel::NoteSet(const SetAttribute& call) {
   const Lock lock(mutex_);
-  if (std::exchange(last_set_, call) == call) return;
+  if (std::ranges::count(last_set_, call) != 0) return;
+  std::erase_if(last_set_,
+                [&](const SetAttribute& each) { return each.attribute == call.attribute; });
+  last_set_.push_back(call);
   settings_.attributes |= std::rotl(uint64_t{1}, call.attribute);
   attributes_version_ = ++settings_.version;
 }
@@ -133,6 +136,7 @@ void Kernel::NoteSet(const SetAttribute& call) {
 void Kernel::NoteSet(CUfunc_cache cache) {
   const Lock lock(mutex_);
   settings_.cache = cache;
+  last_set_.clear();
   attributes_version_ = ++settings_.version;
 }
 
@@ -150,7 +154,7 @@ void Kernel::UnloadTwins() {
 
 void Kernel::ForgetEndedContexts() {
   const Lock lock(mutex_);
-  last_set_ = {};
+  last_set_.clear();
   for (std::vector<Built>* twins : {&twins_, &replaced_})
     std::erase_if(*twins, [](const Built& built) { return built.context->destroyed(); });
 }

@@ -112,7 +112,7 @@ class Kernel {
   std::vector<sass::Parameter> parameters_;
   std::atomic<uint64_t> stale_searches_{0};
   Settings settings_ ABSL_GUARDED_BY(mutex_);
-  SetAttribute last_set_ ABSL_GUARDED_BY(mutex_);
+  std::vector<SetAttribute> last_set_ ABSL_GUARDED_BY(mutex_);    // One for each attribute.
   std::atomic<uint64_t> attributes_version_{Settings().version};  // To be read without the lock.
 };
 

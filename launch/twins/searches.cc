@@ -64,14 +64,14 @@ Searches::Advice Searches::Advise(abi::HostPage& page, const sass::TwinLayout& l
     return !lives;
   });
   std::ranges::reverse(advice.hints);
+  advice.noted = advice.hints.size();
   for (const uint8_t bits : abi::kHintBits) {
     if (begins_.size() + kSpareHints > 1U << hint_bits_) hint_bits_ = std::max(hint_bits_, bits);
   }
   advice.hint_bits = hint_bits_;
   const size_t most = advice.hints.size() + kNewest;
   map.EachNewest([&](shadow::Range range) {
-    if ((range.denials & denials) == 0 && std::ranges::count(advice.hints, range) == 0)
-      advice.hints.push_back(range);
+    if ((range.denials & denials) == 0) advice.hints.push_back(range);
     return advice.hints.size() < most;
   });
   return advice;

@@ -18,6 +18,7 @@ class Searches {
     uint64_t classes = 0;  // A bit for each that has searched, as in sass::Variant.
     uint8_t hint_bits = abi::kHintBits.front();
     std::vector<shadow::Range> hints;  // The likeliest first.
+    size_t noted = 0;                  // So many of those the kernel has searched for.
   };
 
   // For abi::LaunchHeader::notes.

@@ -14,6 +14,8 @@ namespace {
 using GarbageState = Garbage::State;
 
 constexpr ptrdiff_t kMostPieces = 64;  // Of one region.
+// Later ones are from arrays of pointers, which may end in any number of stale entries.
+constexpr ptrdiff_t kFixedOperands = 8;
 constexpr uint32_t kTrialsToClear = 2;
 constexpr uint64_t kTrialsForNewScalars = 64;
 
@@ -86,11 +88,17 @@ bool GarbageTracker::IsFresh(const Region& region) {
          garbage.front().range == region.range;
 }
 
+uint64_t GarbageTracker::RoleOf(const Region& region) {
+  return absl::HashOf(region.bytes(), region.reads(), region.writes(), IsFresh(region),
+                      map_.In(region.range).empty());
+}
+
 GarbageTracker::Place& GarbageTracker::PlaceOf(const Job& job, bool& cleared) {
   uint64_t key = job.place;
   bool only_holes = true;
   for (const Region& region : job.regions) {
-    key = absl::HashOf(key, region.bytes(), IsFresh(region), map_.In(region.range).empty());
+    const ptrdiff_t position = std::min(&region - job.regions.data(), kFixedOperands);
+    if (!map_.In(region.range).empty()) key += absl::HashOf(RoleOf(region), position);
     only_holes &= std::ranges::none_of(map_.In(region.range), IsMoreThanHoles);
   }
   ClearIfLarge(places_);
@@ -172,7 +180,7 @@ bool GarbageTracker::RunOnce(const Job& job, Place& place, Submission& submissio
   std::vector<std::pair<const Region*, const Scan*>> after;
   for (const Region& region : job.regions) {
     if (!region.writes()) continue;
-    if ((place.suspect >> (&region - job.regions.data()) % 64 & 1) != 0) {
+    if (place.suspect.contains(RoleOf(region))) {
       map_.Set({region.range});
     } else if (reads_holes || !map_.In(region.range).empty()) {
       after.emplace_back(&region,
@@ -202,6 +210,9 @@ bool GarbageTracker::RunOnce(const Job& job, Place& place, Submission& submissio
 
 void GarbageTracker::RunTrial(const Job& job, Place& place, Submission& submission,
                               Probes& probes) {
+  std::vector<uint64_t> roles;
+  roles.reserve(job.regions.size());
+  for (const Region& region : job.regions) roles.push_back(RoleOf(region));
   Trial trial(job, submission, map_, probes);
   if (!trial.Prepare(scratch_)) return GiveUp(job, "there was no GPU memory for copies");
   const std::optional<Trial::Outcome> outcome = trial.Run(place.erratic);
@@ -215,7 +226,7 @@ void GarbageTracker::RunTrial(const Job& job, Place& place, Submission& submissi
   }
   ++place.trials;
   place.harmless_trials = outcome->harmless ? place.harmless_trials + 1 : 0;
-  place.suspect |= outcome->suspect;
+  for (const size_t region : outcome->suspect) place.suspect.insert(roles[region]);
   place.ambiguous |= outcome->ambiguous;
   place.erratic |= outcome->erratic;
   const auto reads_old = [&](const Region& each) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "launch/values/garbage_map.h"
 #include "launch/values/job.h"
 #include "launch/values/trial.h"
@@ -36,16 +37,18 @@ class GarbageTracker {
   void DropCopies();
 
  private:
-  // What the trials of jobs with one kernel, stack, grid, sizes and sorts of garbage have shown.
+  // What the trials of jobs with one kernel, stack and grid have shown, if their garbage has the
+  // same sizes and sorts.
   struct Place {
     uint64_t jobs = 0;
     uint64_t trials = 0;
-    uint32_t harmless_trials = 0;  // In a row.
-    uint64_t suspect = 0;          // These three are as in Trial::Outcome.
+    uint32_t harmless_trials = 0;           // In a row.
+    absl::flat_hash_set<uint64_t> suspect;  // By role. These three are as in Trial::Outcome.
     bool ambiguous = false;
     bool erratic = false;
   };
 
+  uint64_t RoleOf(const Region& region);
   Place& PlaceOf(const Job& job, bool& cleared);
   bool IsFresh(const Region& region);
   bool Verify(const Job& job, Probes& probes);

@@ -162,7 +162,8 @@ void Job::AddKernel(const Twin& twin, const Footprint& footprint,
 
   for (const sass::Parameter& each : layout.parameters) {
     uint64_t value = 0;
-    if (each.bytes > sizeof value) continue;
+    // An empty functor is a byte that nothing has set.
+    if (each.bytes > sizeof value || !each.is_named) continue;
     std::memcpy(&value, &parameters[each.offset], each.bytes);
     scalars = absl::HashOf(scalars, value >> 32 != 0 && CouldBePointer(Address(value)) ? 0 : value);
   }

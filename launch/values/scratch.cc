@@ -27,8 +27,9 @@ std::shared_ptr<Scratch::Copy> Scratch::Take(const std::shared_ptr<Context>& con
   const uint64_t bytes = sass::RoundUp(needed, std::max<uint64_t>(std::bit_floor(needed) / 4, 512));
   for (auto each = spare_.lower_bound(bytes); each != spare_.end() && each->first <= 2 * bytes;
        ++each) {
-    if (each->second.context == context)
-      return std::make_shared<Copy>(*this, std::move(spare_.extract(each).mapped()), original);
+    if (each->second.context != context) continue;
+    spare_bytes_ -= each->first;
+    return std::make_shared<Copy>(*this, std::move(spare_.extract(each).mapped()), original);
   }
   CUdeviceptr address = 0;
   if (!LeavesEnough(bytes) && !(Release() && LeavesEnough(bytes))) return nullptr;
@@ -37,16 +38,23 @@ std::shared_ptr<Scratch::Copy> Scratch::Take(const std::shared_ptr<Context>& con
   return std::make_shared<Copy>(*this, Piece{context, address, bytes}, original);
 }
 
+void Scratch::Free(const Piece& piece) {
+  spare_bytes_ -= piece.bytes;
+  taken_[piece.context] -= piece.bytes;
+  if (taken_[piece.context] == 0) taken_.erase(piece.context);
+  if (piece.context->destroyed()) return;
+  const ScopedContext scope(piece.context->handle());
+  CUSHADOW_DRIVER(cuMemFree)(piece.address);
+}
+
 bool Scratch::Release() {
   const bool any = !spare_.empty();
-  for (const auto& [bytes, piece] : std::exchange(spare_, {})) {
-    taken_[piece.context] -= bytes;
-    if (taken_[piece.context] == 0) taken_.erase(piece.context);
-    if (piece.context->destroyed()) continue;
-    const ScopedContext scope(piece.context->handle());
-    CUSHADOW_DRIVER(cuMemFree)(piece.address);
-  }
+  for (const auto& [bytes, piece] : std::exchange(spare_, {})) Free(piece);
   return any;
+}
+
+void Scratch::Trim() {
+  while (HasSurplus()) Free(spare_.extract(std::prev(spare_.end())).mapped());
 }
 
 uint64_t Scratch::BytesOn(int device) const {

@@ -28,7 +28,10 @@ class Scratch {
         : owner_(owner), piece_(std::move(piece)), original_(original) {}
     Copy(const Copy&) = delete;
     Copy& operator=(const Copy&) = delete;
-    ~Copy() { owner_.spare_.emplace(piece_.bytes, std::move(piece_)); }
+    ~Copy() {
+      owner_.spare_bytes_ += piece_.bytes;
+      owner_.spare_.emplace(piece_.bytes, std::move(piece_));
+    }
 
     Address Of(Address original) const {
       return Address(piece_.address) + original_.begin % 16 + (original - original_.begin);
@@ -46,10 +49,19 @@ class Scratch {
 
   // Frees what no Copy holds, and returns whether there was any.
   bool Release();
+  // Whether so much is kept that other processes may miss it.
+  bool HasSurplus() const { return spare_bytes_ > kMostSpare; }
+  // Frees that, while the device is idle.
+  void Trim();
   uint64_t BytesOn(int device) const;
 
  private:
+  static constexpr uint64_t kMostSpare = 1 << 30;
+
+  void Free(const Piece& piece);
+
   std::multimap<uint64_t, Piece> spare_;  // By size.
+  uint64_t spare_bytes_ = 0;
   std::map<std::shared_ptr<Context>, uint64_t> taken_;
 };
 

@@ -229,9 +229,8 @@ Trial::Outcome Trial::Store() {
     const bool ambiguous = found.poison_chunks != found.hole_chunks;
     const bool plain = found.computed == 0 && !ambiguous;
     outcome.ambiguous |= ambiguous;
-    outcome.harmless &= plain && operands_.size() <= 64;
-    if (each.suspect || found.differing != 0)
-      outcome.suspect |= uint64_t{1} << (&each - operands_.data()) % 64;
+    outcome.harmless &= plain;
+    if (each.suspect || found.differing != 0) outcome.suspect.push_back(&each - operands_.data());
     if (found.differing == 0) {
       map_.Erase(each.region.range);
       continue;

@@ -20,10 +20,10 @@ struct Submission {
 class Trial {
  public:
   struct Outcome {
-    bool harmless = true;    // Nothing was computed from garbage.
-    uint64_t suspect = 0;    // A bit for each written region that is left with suspect words.
-    bool ambiguous = false;  // Legal data equals the poison, and would pass for holes.
-    bool erratic = false;    // Runs on the same memory differed.
+    bool harmless = true;         // Nothing was computed from garbage.
+    std::vector<size_t> suspect;  // The written regions that are left with suspect words.
+    bool ambiguous = false;       // Legal data equals the poison, and would pass for holes.
+    bool erratic = false;         // Runs on the same memory differed.
   };
 
   Trial(const Job& job, Submission& submission, GarbageMap& map, Probes& probes);

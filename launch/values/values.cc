@@ -197,6 +197,7 @@ class Values {
     absl::StatusOr<Probes> probes = ProbesFor(job);
     if (!probes.ok()) return garbage_.GiveUp(job, probes.status().message());
     garbage_.Follow(job, submission, *probes);
+    if (scratch_.HasSurplus() && !AllCaptures().any() && pending_.Await()) scratch_.Trim();
   }
 
   PendingWork pending_;

@@ -126,6 +126,11 @@ struct TwinLayout {
   uint32_t hints() const { return hint_bits == 0 ? 0 : 1U << hint_bits; }
   uint32_t LastKeysOffset() const { return hints_offset + hints() * sizeof(uint32_t); }
   uint32_t HintBoundsOffset() const { return LastKeysOffset() + hints() * sizeof(uint32_t); }
+  // Each cell serves the granules of addresses that are a whole table apart. It holds the offset of
+  // one hint's bounds from the first's, and both bounds have one upper word. After the cells comes the shift that turns the lower word
+  // of an address into its cell's offset, but for a mask.
+  uint32_t hint_cells() const { return 4 * hints(); }
+  uint32_t HintShiftOffset() const { return hint_cells_offset + hint_cells() * sizeof(uint32_t); }
 
   // Tensor maps are aligned within the bank. The count is rounded up to a power of two.
   uint32_t FirstTensorMapPlace() const { return -parameter_base % sizeof(TensorMap); }
@@ -151,7 +156,9 @@ struct TwinLayout {
   // If set, one abi::Bounds for each eight bytes of the original's parameters.
   std::optional<uint32_t> mirror_offset;
   uint32_t hints_offset = 0;
-  uint8_t hint_bits = 0;  // Zero if it takes no hints.
+  uint8_t hint_bits = 0;           // Zero if it takes no hints.
+  uint32_t hint_end = 0;           // The bounds of each hint end this many bytes before its range.
+  uint32_t hint_cells_offset = 0;  // Zero if there are none.
   uint32_t total_bytes = 0;
   // If set, a byte for each place in the parameters that can hold a tensor map: 1 if it holds one
   // that fits its allocation.

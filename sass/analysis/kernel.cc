@@ -263,13 +263,22 @@ class Decoder {
         offset > 0 && std::ranges::count(words.reserved_shared, offset) != 0;
   }
 
+  void ReadParameter(const Instruction& instruction, int64_t offset) {
+    const int bytes = Describe(instruction)->Is(trait::kArithmetic) ? 4 : DataBytes(instruction);
+    for (Parameter& each : kernel_.parameters)
+      each.is_named |= each.offset < offset + bytes && offset < each.offset + each.bytes;
+  }
+
   absl::Status ReadConstantUse(Index index) {
     const Instruction& instruction = kernel_.code[index];
     if (!ReadsConstant(instruction)) return absl::OkStatus();
     const int bank = instruction.Int(field::kConstantBank);
     kernel_.reads_user_constants |= bank == kUserConstantBank;
     const auto offset = static_cast<int>(instruction.ConstantOffset());
-    if (bank == 0) ReadDriverWord(index, offset);
+    if (bank == 0) {
+      ReadDriverWord(index, offset);
+      ReadParameter(instruction, offset - static_cast<int64_t>(kernel_.parameter_base));
+    }
     const auto address = kernel_.bank_addresses.find(offset);
     return bank == kAddressBank && address != kernel_.bank_addresses.end()
                ? CheckAddressOf(address->second.symbol)

@@ -22,6 +22,7 @@ using Index = uint32_t;
 struct Parameter {
   uint32_t offset = 0;
   uint32_t bytes = 0;
+  bool is_named = false;  // Some instruction reads it by its offset.
 };
 
 // How a tile's tensor map gets past the slow path.
@@ -45,6 +46,13 @@ struct Site {
   uint32_t held_group = 0;  // Equal for sites that are likely to be in one range at a time.
   bool rooted = false;      // By the pointer that that range was found for.
   AccessKinds kinds;        // Of a site that has a check.
+
+  // A slice of a tensor map may fit where the whole does not. cuBLAS has such maps for arrays of
+  // pointers: they span all memory, and the last two indices are an address.
+  bool RemembersSlices() const {
+    return last_tensor_map && tensor_map_check == TensorMapCheck::kByHost && !access.gathers &&
+           access.rank > 1;
+  }
 };
 
 // Where the original module keeps its variables and functions, by symbol, as far as that is known.

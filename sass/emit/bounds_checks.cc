@@ -63,7 +63,7 @@ void BoundsChecks::WriteCarefulRun(const Run& run, const RunLabels& labels) {
   for (size_t tier = 1; tier < tiers; ++tier) {
     const Label missed = out_.NewLabel();
     fast_.EmitCompares(run, tier, missed);
-    fast_.EmitRemember(run);
+    fast_.EmitRemember(run, tier);
     out_.Emit(Branch(), labels.passed);
     out_.Bind(missed);
   }
@@ -86,6 +86,7 @@ void BoundsChecks::WriteCarefulRun(const Run& run, const RunLabels& labels) {
 
 void BoundsChecks::OutOfLine() {
   for (size_t i = 0; i < plan_.runs.size(); ++i) WriteCarefulRun(plan_.runs[i], run_labels_[i]);
+  fast_.EmitSearches();
   slow_.EmitRoutine();
 }
 

@@ -5,6 +5,7 @@
 
 #include "sass/abi/slow_frame.h"
 #include "sass/abi/tensor_map.h"
+#include "sass/emit/tile_extent.h"
 
 namespace cushadow::sass {
 namespace {
@@ -79,9 +80,9 @@ void FastPath::EmitIndexCopy(Index index) {
   out_.Settle();
 }
 
-void FastPath::EmitRemember(const Run& run) {
+void FastPath::EmitRemember(const Run& run, size_t tier) {
   const Term& term = run.terms.front();
-  if (!term.tiers.front().last_tensor_map) return;
+  if (!term.tiers.front().last_tensor_map || term.tiers[tier].by_slice) return;
   out_.Emit(UAdd(*term.tiers.front().last_tensor_map, term.access.uniform_base, Imm{0}, kPT));
   out_.Settle();
 }
@@ -261,6 +262,14 @@ void FastPath::EmitLocal(const Run& run, const Term& term) {
 void FastPath::EmitTile(const Run& run, const Term& term, size_t tier) {
   const Reg place = run.temporary.value();
   const UReg map = term.access.uniform_base;
+  if (tier < term.tiers.size() && term.tiers[tier].by_slice) {
+    for (const Instruction& each : SliceKey(place, term.access)) Emit(each);
+    // Several sites often take the tiles of one slice.
+    for (const UReg last : plan_.last_tensor_maps)
+      Emit(Setp(run.miss, Compare::kNe, place, last, Combine::kAnd,
+                std::exchange(accumulating_, true) ? run.miss : kPT));
+    return;
+  }
   if (tier < term.tiers.size() && term.tiers[tier].last_tensor_map) {
     Emit(Mov(place, map));
     return Accumulate(run, kPT,

@@ -21,6 +21,8 @@ class FastPath {
   void EmitBefore(Index index);
   // Goes before that instruction's check.
   void EmitLookups(Index index) { lookups_.EmitForRoots(index); }
+  // Once, out of line.
+  void EmitSearches() { lookups_.EmitSearches(); }
 
   // Around a run's compares, if it has to borrow live registers.
   void EmitSave(const Run& run);
@@ -28,7 +30,7 @@ class FastPath {
 
   void EmitCompares(const Run& run, size_t tier, Assembler::Label missed);
   // After a later tier has passed.
-  void EmitRemember(const Run& run);
+  void EmitRemember(const Run& run, size_t tier);
 
  private:
   void Emit(Instruction instruction, Pred guard = kPT);

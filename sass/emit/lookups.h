@@ -1,4 +1,4 @@
-// The code that finds held ranges among a launch's hints. It uses only uniform registers and the
+// The code that finds held ranges among a launch's hints. It reads only the
 // constant bank, so it waits for none of the kernel's loads.
 #pragma once
 
@@ -15,13 +15,26 @@ class Lookups {
   void EmitPrologue();
   // The lookups of loaded roots that go before the instruction at `index`.
   void EmitForRoots(Index index);
+  // Once, out of line, for the roots that were not in their cells.
+  void EmitSearches();
   // For the address that one of the threads with `guard` has in this pair.
   void EmitForAddress(const HeldRange& range, Reg address, Pred guard);
   // dest = source + amount, for pairs.
   void EmitAdd(UReg dest, UReg source, int64_t amount);
 
  private:
+  struct Search {
+    const HeldRange& range;
+    Assembler::Label start, back;
+  };
+
+  int Place(uint32_t offset) const {
+    return static_cast<int>(plan_.layout.parameter_base + offset);
+  }
   void EmitForRoot(const RootLookup& lookup);
+  void LoadByUniform(const HeldRange& range, UReg at);
+  void LoadByTemporary(const RootLookup& lookup, UReg at);
+  void EmitByCell(const RootLookup& lookup);
   void EmitSearch(const HeldRange& range, UReg pointer);
   void EmitSum(UReg dest, UReg source, int64_t amount);
   void SavePredicate();
@@ -31,6 +44,7 @@ class Lookups {
   const Resources& resources_;
   const CheckPlan& plan_;
   Assembler& out_;
+  std::vector<Search> searches_;
 };
 
 }  // namespace cushadow::sass

@@ -227,34 +227,57 @@ void SlowPath::EmitShared(const Site& site, uint32_t class_index, const RangesPl
   ReturnGuard(allowed);
 }
 
-// Asks about the whole tensor map, and remembers it if it fits. Then it goes on at `fits`.
-void SlowPath::JudgeWholeTensorMap(const Site& site, Label fits) {
+// Returns the predicate that says whether the warp makes the copy, and all of that extent is legal.
+Pred SlowPath::JudgeQuietly(const Site& site, int whole_axes) {
   constexpr Pred kFits{0};
   Site whole = site;
-  whole.access.gathers = true;
   whole.access.zero_fill = true;  // That makes the routine quiet.
-  JudgeWarpCopy(whole, kNoClass, {});
+  JudgeWarpCopy(whole, kNoClass, {}, whole_axes);
   out_.Emit(LoadFrame(k32, link_, frame::kRefused));
   out_.Emit(FromUniform(kFits, kernel_.code[site.index].guard()));
   out_.Emit(Setp(kFits, kEq, link_, kRZ, Combine::kAnd, kFits));
+  return kFits;
+}
+
+// Asks about the tile's slice, and remembers it if it fits. Then it goes on at `fits`.
+void SlowPath::JudgeSlice(const Site& site, Label fits) {
+  constexpr Pred kMeasured{0};  // Then each tile is to leave its witness.
+  const Label done = out_.NewLabel();
+  out_.Emit(LoadConstant(k32, link_, layout_.HeaderWord(offsetof(abi::LaunchHeader, witnesses))));
+  out_.Emit(Setp(kMeasured, kNe, link_, kRZ));
+  out_.Settle();
+  out_.Emit(BranchIfAny(kMeasured), done);
+  const Pred legal = JudgeQuietly(site, WholeAxesOfSlice(site.access));
+  for (const Instruction& each : SliceKey(link_, site.access)) out_.Emit(each);
+  out_.Emit(Select(link_, link_, Imm{1}, legal));
+  out_.Emit(ToUniform(site.last_tensor_map.value(), link_));
+  out_.Settle();
+  out_.Emit(BranchIfAny(legal), fits);
+  out_.Bind(done);
+}
+
+// The same for the whole tensor map.
+void SlowPath::JudgeWholeTensorMap(const Site& site, Label fits) {
+  const Pred legal = JudgeQuietly(site, site.access.rank);
   out_.Emit(Mov(link_, site.access.uniform_base));
   if (site.tensor_map_check == TensorMapCheck::kUntilFence) {
     // A warp that has never fenced leaves that to another, and would not know when to forget.
     out_.Emit(Add(link_, link_, plan_.unfenced.value()));
-    out_.Emit(Select(link_, link_, Imm{1}, kFits));
+    out_.Emit(Select(link_, link_, Imm{1}, legal));
     out_.Emit(ToUniform(site.last_tensor_map.value(), link_));
   } else {
     out_.Emit(ShiftRight(address_, link_, frame::kFittingTensorMapShift));
     out_.Emit(And(address_, address_, Imm{frame::kFittingTensorMapMask}));
     out_.Emit(Add(address_, address_, kStackPointer));
     out_.Emit(Add(link_, link_, Imm{1}));
-    out_.Emit(StoreFrame(k32, frame::kFittingTensorMaps, link_, address_).If(kFits));
+    out_.Emit(StoreFrame(k32, frame::kFittingTensorMaps, link_, address_).If(legal));
   }
   out_.Settle();
-  out_.Emit(BranchIfAny(kFits), fits);
+  out_.Emit(BranchIfAny(legal), fits);
 }
 
-void SlowPath::JudgeWarpCopy(const Site& site, uint32_t class_index, const RangesPlace& ranges) {
+void SlowPath::JudgeWarpCopy(const Site& site, uint32_t class_index, const RangesPlace& ranges,
+                             int whole_axes) {
   const MemoryAccess& access = site.access;
   const std::array<Reg, 6>& pairs = resources_.slow_path_pairs;
   const Reg last = pairs[frame::kLastPair];
@@ -263,8 +286,9 @@ void SlowPath::JudgeWarpCopy(const Site& site, uint32_t class_index, const Range
     out_.Emit(StoreFrame(k64, PairSlot(i), pairs[i]));
   out_.Emit(FromUniform(kTouches, kernel_.code[site.index].guard()));
   if (access.space == Space::kTile) {
-    EmitTileExtent(access, kernel_.changes_tensor_maps ? Scope::kSystem : Scope::kCached, pairs,
-                   kTouches, Pred{1}, out_);
+    EmitTileExtent(access, whole_axes,
+                   kernel_.changes_tensor_maps ? Scope::kSystem : Scope::kCached, pairs, kTouches,
+                   Pred{1}, out_);
     out_.Emit(LoadFrame(k64, address_, frame::kBase));
   } else {
     out_.Emit(Mov(address_, access.uniform_base));
@@ -331,6 +355,7 @@ void SlowPath::EmitWarpCopy(const Site& site, uint32_t class_index, const Ranges
   if (site.tensor_map_check == TensorMapCheck::kRemember ||
       (site.tensor_map_check == TensorMapCheck::kUntilFence && site.last_tensor_map))
     JudgeWholeTensorMap(site, allowed);
+  if (site.RemembersSlices()) JudgeSlice(site, allowed);
   JudgeWarpCopy(site, class_index, ranges);
   out_.Emit(LoadFrame(k32, link_, frame::kRefused));
   out_.Emit(Setp(refused, kNe, link_, kRZ));

@@ -46,7 +46,10 @@ class SlowPath {
   void JudgeShared(const Site& site, const MemoryAccess& access, Pred allowed);
   void EmitShared(const Site& site, uint32_t class_index, const RangesPlace& ranges);
   void JudgeWholeTensorMap(const Site& site, Assembler::Label fits);
-  void JudgeWarpCopy(const Site& site, uint32_t class_index, const RangesPlace& ranges);
+  void JudgeSlice(const Site& site, Assembler::Label fits);
+  Pred JudgeQuietly(const Site& site, int whole_axes);
+  void JudgeWarpCopy(const Site& site, uint32_t class_index, const RangesPlace& ranges,
+                     int whole_axes = 0);
   void AlignTensorMap(UReg map, Pred scratch);
   void EmitWarpCopy(const Site& site, uint32_t class_index, const RangesPlace& ranges);
 

@@ -2,6 +2,7 @@
 
 #include "sass/abi/slow_frame.h"
 #include "sass/abi/tensor_map.h"
+#include <algorithm>
 
 namespace cushadow::sass {
 namespace {
@@ -11,9 +12,10 @@ using enum Width;
 
 class ExtentWriter {
  public:
-  ExtentWriter(const MemoryAccess& access, Scope scope, const std::array<Reg, 6>& pairs,
-               Pred touches, Pred test, Assembler& out)
+  ExtentWriter(const MemoryAccess& access, int whole_axes, Scope scope,
+               const std::array<Reg, 6>& pairs, Pred touches, Pred test, Assembler& out)
       : access_(access),
+        whole_axes_(whole_axes),
         scope_(scope),
         touches_(touches),
         test_(test),
@@ -59,7 +61,7 @@ class ExtentWriter {
   // The first and last index on this axis. A gather of pixels counts as using its whole map.
   void FindIndices(int axis) {
     const size_t limit = offsetof(TensorMap, last_indices) + sizeof(uint32_t) * axis;
-    if (access_.gathers) {
+    if (access_.gathers || axis < whole_axes_) {
       out_.Emit(Mov(low_, kRZ));
       return Load(k32, high_, limit);
     }
@@ -111,6 +113,7 @@ class ExtentWriter {
   }
 
   const MemoryAccess& access_;
+  const int whole_axes_;
   const Scope scope_;
   const Pred touches_, test_;
   Assembler& out_;
@@ -119,9 +122,23 @@ class ExtentWriter {
 
 }  // namespace
 
-void EmitTileExtent(const MemoryAccess& access, Scope scope, const std::array<Reg, 6>& pairs,
-                    Pred touches, Pred scratch, Assembler& out) {
-  ExtentWriter(access, scope, pairs, touches, scratch, out).Emit();
+void EmitTileExtent(const MemoryAccess& access, int whole_axes, Scope scope,
+                    const std::array<Reg, 6>& pairs, Pred touches, Pred scratch, Assembler& out) {
+  ExtentWriter(access, whole_axes, scope, pairs, touches, scratch, out).Emit();
+}
+
+int WholeAxesOfSlice(const MemoryAccess& access) { return std::min(2, access.rank - 1); }
+
+std::vector<Instruction> SliceKey(Reg dest, const MemoryAccess& access) {
+  constexpr int64_t kOddFactor = 0x61c88647;
+  constexpr int64_t kEvenFactor = 0x3c6ef372;
+  const auto index = [&](int axis) { return UReg{access.extent.index + axis}; };
+  std::vector code{Mov(dest, index(WholeAxesOfSlice(access)))};
+  for (int axis = WholeAxesOfSlice(access) + 1; axis < access.rank; ++axis)
+    code.insert(code.end(), {MultiplyAdd(dest, dest, Imm{kOddFactor}, kRZ), Add(dest, dest, index(axis))});
+  code.insert(code.end(), {MultiplyAdd(dest, dest, Imm{kEvenFactor}, kRZ),
+                           Add(dest, dest, access.uniform_base), Add(dest, dest, Imm{1})});
+  return code;
 }
 
 }  // namespace cushadow::sass

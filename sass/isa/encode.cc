@@ -273,6 +273,22 @@ Instruction UShiftPairRight(UReg dest, UReg pair, int bits) {
       .Set(field::kHighHalf, 1);
 }
 
+Instruction UShiftRightBy(UReg dest, UReg source, UReg bits) {
+  return ShiftHighWord(Make(Op::kUshf, kRZ, kRZ, kRZ, kRZ))
+      .SetUniform(field::kDest, dest)
+      .SetUniform(field::kSourceB, bits)
+      .SetUniform(field::kSourceC, source)
+      .Set(field::kHasUReg, 1);
+}
+
+Instruction UAnd(UReg dest, UReg a, Imm b) {
+  return And(kRZ, kRZ, b)
+      .Set(field::kOpcode, static_cast<int>(Op::kUlop3))
+      .SetUniform(field::kDest, dest)
+      .SetUniform(field::kSourceA, a)
+      .Set(field::kHasUReg, 1);
+}
+
 Instruction USetp(Pred result, Compare compare, UReg a, UReg b) {
   return Setp(result, compare, kRZ, b)
       .Set(field::kOpcode, static_cast<int>(Op::kUisetp))
@@ -394,7 +410,7 @@ Instruction ForArchitecture(Instruction built, const Architecture& architecture)
     if (indexed) narrow(field::kSourceA);
     instruction.Set(field::kHasUReg, indexed ? 1 : 0).Wait(built.Int(field::kWaitMask));
     narrow(field::kDest);
-  } else if (op == Op::kUiadd3 || op == Op::kUlea) {
+  } else if (op == Op::kUiadd3 || op == Op::kUlea || op == Op::kUlop3 || op == Op::kUshf) {
     for (const Field at : {field::kDest, field::kSourceA, field::kSourceC}) narrow(at);
   } else if (built.Has(field::kHasUReg)) {
     narrow(field::kSourceB);

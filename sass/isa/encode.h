@@ -78,6 +78,8 @@ Instruction UAddCarry(UReg dest, UReg a, Imm b, Pred carry);
 Instruction UShiftAdd(UReg dest, UReg a, int bits, Imm b);
 // The lower word of the pair, shifted right.
 Instruction UShiftPairRight(UReg dest, UReg pair, int bits);
+Instruction UShiftRightBy(UReg dest, UReg source, UReg bits);
+Instruction UAnd(UReg dest, UReg a, Imm b);
 // `result` is a uniform predicate.
 Instruction USetp(Pred result, Compare compare, UReg a, UReg b);
 Instruction UBallot(UReg dest, Pred source);

@@ -181,6 +181,7 @@ enum class Op : uint16_t {
   kUlea = 0x091,
   kUlop3 = 0x092,
   kUiadd3Wide = 0x097,
+  kUshf = 0x099,
   kUimad = 0x0a4,
   kUimadWide = 0x0a5,
   kUldc = 0x0b9,

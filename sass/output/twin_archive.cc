@@ -23,6 +23,7 @@ concept Is = std::is_same_v<std::remove_const_t<T>, Plain>;
 
 CUSHADOW_MEMBERS(Variant, bare, all_slow, wide, anchored, held, hint_bits, leave_r1, posts_once,
                  traces)
+CUSHADOW_MEMBERS(Parameter, offset, bytes, is_named)
 CUSHADOW_MEMBERS(SourceLine, file, line)
 CUSHADOW_MEMBERS(Lineage, added, subtracted, paths, loaded)
 CUSHADOW_MEMBERS(TwinLayout::Class, lineage, ranges_offset, range_count, indexed_root, indexed,
@@ -31,9 +32,10 @@ CUSHADOW_MEMBERS(TwinLayout::Place, original, source, callers, function)
 CUSHADOW_MEMBERS(TwinLayout::SlowSite, back, place, class_index, form)
 CUSHADOW_MEMBERS(TwinLayout::TracedSite, place, event)
 CUSHADOW_MEMBERS(TwinLayout, variant, hazards, parameters, base, original_bytes, header,
-                 slots_offset, mirror, hints, hint_bits, total_bytes, maps, tiles, tile_kinds,
-                 remembers, window, constants, reserved, frame_bytes, frame_offset, shared_begin,
-                 stack, roots, classes, slots, sites, trace_offset, traced)
+                 slots_offset, mirror, hints, hint_bits, hint_end, hint_cells, total_bytes, maps,
+                 tiles, tile_kinds, remembers, window, constants, reserved, frame_bytes,
+                 frame_offset, shared_begin, stack, roots, classes, slots, sites, trace_offset,
+                 traced)
 CUSHADOW_MEMBERS(TwinImage, cubin, address_uses, layout, copies, constants, slow_sites)
 CUSHADOW_MEMBERS(FunctionSlot, variable, offset, function)
 CUSHADOW_MEMBERS(Directory::Variable, name, bytes, bank_offset)

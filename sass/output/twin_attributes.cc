@@ -26,7 +26,7 @@ void AppendParameters(const Kernel& kernel, const TwinLayout& layout, SymbolMap 
   parameters.push_back({layout.header_offset, layout.total_bytes - layout.header_offset});
   for (uint32_t ordinal = parameters.size(); ordinal-- > 0;) {
     constexpr uint32_t kInConstantBank = 0x1f000;
-    const auto [offset, bytes] = parameters[ordinal];
+    const auto [offset, bytes, is_named] = parameters[ordinal];
     const bool small = layout.total_bytes <= kSmallParameterBytes;  // Or else the newer record.
     attributes.push_back(Attribute::List(
         small ? kKparamInfo : kKparamInfoV2,

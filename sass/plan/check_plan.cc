@@ -294,7 +294,8 @@ class Planner {
         sites.push_back(&plan_.sites[i]);
     }
     if (sites.empty() || !CanAddUniformPairs()) return;
-    plan_.held = PlanHeldRanges(kernel_, graph_, sites, free_pairs_);
+    plan_.held = PlanHeldRanges(kernel_, graph_, resources_, sites, free_pairs_);
+    if (!plan_.held.lookups.empty()) plan_.hint_shift = TakeRegister();
     for (const Site* site : sites)
       layout_.classes[plan_.class_of_site[site - plan_.sites.data()]].held =
           site->held_range.has_value();
@@ -307,6 +308,10 @@ class Planner {
     if (!offset) return;
     layout_.hints_offset = *offset;
     layout_.hint_bits = layout_.variant.hint_bits;
+    layout_.hint_end = std::max(0, std::ranges::min(plan_.held.ranges, {}, &HeldRange::end).end);
+    if (plan_.hint_shift)
+      layout_.hint_cells_offset =
+          ReserveTable(layout_.hint_cells() * sizeof(uint32_t) + kBoundsBytes).value_or(0);
   }
 
   std::vector<SiteChecks> ChecksOfSites() const {
@@ -420,6 +425,8 @@ class Planner {
       }
       site.last_tensor_map = last;
       run->terms[0].tiers = {{.last_tensor_map = last}};
+      if (site.RemembersSlices())
+        run->terms[0].tiers.push_back({.by_slice = true});
       if (!until_fence(run)) run->terms[0].tiers.emplace_back();
     }
   }

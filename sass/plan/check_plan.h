@@ -30,6 +30,7 @@ struct BoundsSource {
   std::optional<RangesPlace> mirror_entry;
   Held held = Held::kNo;
   std::optional<UReg> last_tensor_map;  // For a tile, in place of bounds.
+  bool by_slice = false;  // Any of those registers may hold the key of its slice.
 };
 
 // One compare of an address register, for all of a run's accesses through it.
@@ -71,6 +72,7 @@ struct CheckPlan {
   std::optional<UReg> saved_predicate;                   // See Resources::uniform_predicate.
   absl::flat_hash_map<Index, RangesPlace> index_copies;  // By the indexed root's instruction.
   HeldRanges held;
+  std::optional<UReg> hint_shift;  // If the layout has cells.
   std::vector<UReg> last_tensor_maps;
   std::optional<UReg> unfenced;  // 1 until the warp has fenced a tensor map, then 0.
   absl::flat_hash_map<uint32_t, std::pair<UReg, UReg>> preloaded_slots;  // Loaded once, at entry.

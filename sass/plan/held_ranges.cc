@@ -1,10 +1,12 @@
 #include "sass/plan/held_ranges.h"
 
 #include <algorithm>
+#include <bitset>
 
 #include "sass/analysis/hazards.h"
 #include "sass/analysis/provenance.h"
 #include "sass/analysis/register_use.h"
+#include "sass/isa/opcodes.h"
 
 namespace cushadow::sass {
 namespace {
@@ -21,10 +23,20 @@ struct Group {
   RootLookup lookup;
 };
 
+// Those that count groups of copies, which hold no register and take long.
+std::bitset<kScoreboards> CountedScoreboards(const Kernel& kernel) {
+  std::bitset<kScoreboards> counted;
+  for (const Instruction& each : kernel.code) {
+    const int scoreboard = each.Int(field::kWriteScoreboard);
+    if (scoreboard < kScoreboards && Describe(each)->name == "LDGDEPBAR") counted.set(scoreboard);
+  }
+  return counted;
+}
+
 class HoldPlanner {
  public:
-  HoldPlanner(const Kernel& kernel, const FlowGraph& graph, std::vector<UReg>& free_pairs)
-      : kernel_(kernel), graph_(graph), free_pairs_(free_pairs) {}
+  HoldPlanner(const Kernel& kernel, const FlowGraph& graph, const Resources& resources, std::vector<UReg>& free_pairs)
+      : kernel_(kernel), graph_(graph), resources_(resources), free_pairs_(free_pairs) {}
 
   HeldRanges Plan(std::span<Site* const> sites) && {
     FormGroups(sites);
@@ -71,6 +83,15 @@ class HoldPlanner {
     return used[Id(pair)] || used[Id(pair.high())];
   }
 
+  // Whether its basic block changes the load's address, as a loop over a table does.
+  bool Advances(Index load) const {
+    const RegisterSet address = kernel_.effects[load].reads & ~(~RegisterSet() << kFirstPred);
+    const BasicBlock& block = BlockOf(load);
+    return std::any_of(
+        kernel_.effects.begin() + block.begin, kernel_.effects.begin() + block.end,
+        [&](const Effects& each) { return (each.writes & each.reads & address).any(); });
+  }
+
   // As late as can be, so that the wait for the load is the kernel's own.
   void PlaceLookup(Group& group) const {
     const Index load = group.root.value() / 2;
@@ -78,7 +99,7 @@ class HoldPlanner {
     RootLookup& lookup = group.lookup;
     lookup = {.pointer = Reg{kernel_.code[load].Int(field::kDest) + (*group.root % 2 != 0 ? 2 : 0)},
               .guard = kernel_.code[load].guard(),
-              .repeats = block.loop_depth > 0};
+              .repeats = block.loop_depth > 0 && !Advances(load)};
     Index at = load + 1;
     for (; at + 1 < block.end && !Uses(at, lookup.pointer); ++at) {
       if (kernel_.effects[at].writes[Id(lookup.guard)]) lookup.guard = kPT;
@@ -103,7 +124,19 @@ class HoldPlanner {
     for (Pred each{0}; each != kPT; ++each.index) {
       if (!taken[Id(each)]) lookup.test = each;
     }
+    FindTemporary(lookup, use.in_flight, taken);
     return lookup.test != kPT;
+  }
+
+  void FindTemporary(RootLookup& lookup, const InFlight& flight, const RegisterSet& taken) const {
+    RegisterSet free = resources_.borrowable & ~resources_.in_matrices & ~taken;
+    free[Id(kStackPointer)] = resources_.stack_pointer_is_spare;
+    for (int i = 0; i < kScoreboards && free.any(); ++i) {
+      if ((lookup.wait_mask >> i & 1) == 0 && (flight.reads[i] | flight.writes[i]).any()) continue;
+      if (counted_[i]) continue;
+      lookup.temporary = Reg{static_cast<int>(free._Find_first())};
+      lookup.scoreboard = i;
+    }
   }
 
   void PlaceLookups() {
@@ -195,8 +228,10 @@ class HoldPlanner {
 
   const Kernel& kernel_;
   const FlowGraph& graph_;
+  const Resources& resources_;
   std::vector<UReg>& free_pairs_;
   const bool polls_ = HazardsOf(kernel_, graph_).polls;
+  const std::bitset<kScoreboards> counted_ = CountedScoreboards(kernel_);
   std::vector<Group> groups_;
   std::vector<Group*> rooted_;
   HeldRanges held_;
@@ -204,10 +239,10 @@ class HoldPlanner {
 
 }  // namespace
 
-HeldRanges PlanHeldRanges(const Kernel& kernel, const FlowGraph& graph,
+HeldRanges PlanHeldRanges(const Kernel& kernel, const FlowGraph& graph, const Resources& resources,
                           std::span<Site* const> sites, std::vector<UReg>& free_pairs) {
   if (sites.empty() || free_pairs.size() < kPlainPairs) return {};
-  return HoldPlanner(kernel, graph, free_pairs).Plan(sites);
+  return HoldPlanner(kernel, graph, resources, free_pairs).Plan(sites);
 }
 
 }  // namespace cushadow::sass

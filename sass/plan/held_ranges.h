@@ -8,6 +8,7 @@
 
 #include "sass/analysis/flow_graph.h"
 #include "sass/analysis/kernel.h"
+#include "sass/analysis/resources.h"
 
 namespace cushadow::sass {
 
@@ -29,7 +30,10 @@ struct RootLookup {
   Pred guard = kPT;  // Of the threads that surely loaded it.
   Pred test = kPT;   // Free there.
   int wait_mask = 0;
-  bool repeats = false;  // In a loop, so it is often the same as before.
+  bool repeats = false;  // A loop loads it from one place, so it is often the same as before.
+  // A free register, and a scoreboard that counts none of the kernel's loads, if there are both.
+  std::optional<Reg> temporary;
+  int scoreboard = 0;
 };
 
 struct HeldRanges {
@@ -39,7 +43,7 @@ struct HeldRanges {
 
 // Gives each of `sites` a held range, unless `free_pairs` has too few uniform registers for even
 // one.
-HeldRanges PlanHeldRanges(const Kernel& kernel, const FlowGraph& graph,
+HeldRanges PlanHeldRanges(const Kernel& kernel, const FlowGraph& graph, const Resources& resources,
                           std::span<Site* const> sites, std::vector<UReg>& free_pairs);
 
 }  // namespace cushadow::sass

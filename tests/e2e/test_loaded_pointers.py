@@ -6,13 +6,14 @@ from conftest import PROGRAMS, PYTHON
 SCRIPT = PROGRAMS / "loaded.py"
 # The accesses in the last launch, and the instructions that each may add. The slow path adds 250.
 COSTS = {
-    "lasting_rows": (100, 75),
+    "lasting_rows": (100, 40),
     "no_spare_predicate": (8, 75),
     "temporary_rows": (8, 75),
     "table_in_place_of_an_array": (100, 12),
     "table_in_a_graph": (100, 15),
     "changed_tensor_map": (200, 12),
     "tensor_map_of_one_warp": (40, 12),
+    "tensor_map_with_too_many_rows": (200, 22),
 }
 
 

@@ -329,6 +329,20 @@ KERNEL tile_store_elected(const __grid_constant__ TensorMap map, const int* rows
   }
 }
 
+// Stores two tiles side by side in each four rows.
+KERNEL tile_store_down(const __grid_constant__ TensorMap map, int rows) {
+  __shared__ alignas(128) int tile[kTileWords];
+  CountInto(tile);
+#pragma unroll 1
+  for (int i = 0; i < rows / 2; ++i) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
+        "r"(i % 2 * 8), "r"(i / 2 * 4), "r"(SharedAddress(tile))
+        : "memory");
+    WaitForStores();
+  }
+}
+
 // Stores one tile again and again, and gives the map another base for the last time.
 KERNEL tile_store_rebased(TensorMap* map, int* base, int times) {
   __shared__ alignas(128) int tile[kTileWords];

@@ -69,6 +69,12 @@ def tensor_map_of_one_warp(gpu):
     return read(out, 32)
 
 
+def tensor_map_with_too_many_rows(gpu):
+    out = zeros(64)
+    gpu.launch("tile_store_elected", 1, 32, tensor_map(out, 8, 1 << 20), array([4]), 200)
+    return read(out, 64)
+
+
 def seams(gpu):
     """The end pointer of one tensor and a base before another both lie in the one between."""
     pool, library = empty(3 * 512), ctypes.CDLL(None)

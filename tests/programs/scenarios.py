@@ -560,6 +560,13 @@ def tile_past_a_map_that_claims_too_much(gpu, bug):
     return read(out, 160)
 
 
+@scenario("out-of-bounds", "write", size=736, offset=544, bytes=224, argument=0)
+def last_tile_of_a_slice_that_does_not_fit(gpu, bug):
+    out = zeros(16 * 12 - 8 * bug)
+    gpu.launch("tile_store_down", 1, 1, tensor_map(out, 16, 99), 12)  # CULPRIT
+    return read(out, 184)
+
+
 @scenario("out-of-bounds", "write", size=512, neighbour=True)
 def tile_in_a_neighbour_by_a_map_in_memory(gpu, bug):
     out, other = sorted((zeros(128), zeros(128)))

@@ -76,6 +76,8 @@ TEST_P(Encode, EveryBuilderMeansWhatNvdisasmSays) {
       {UAdd(kUr8, kUr20, Imm{-4}, kP1), "UIADD3 UR8, UP1, UR20, -0x4, URZ"},
       {UAddCarry(kUr8, kUr20, Imm{-1}, kP1), "UIADD3.X UR8, UR20, -0x1, URZ, UP1, !UPT"},
       {UShiftAdd(kUr8, kUr20, 1, Imm{0x300}), "ULEA UR8, UR20, 0x300, 0x1"},
+      {UShiftRightBy(kUr8, kUr20, kUr8), "USHF.R.U32.HI UR8, URZ, UR8, UR20"},
+      {UAnd(kUr8, kUr20, Imm{0xfc}), "ULOP3.LUT UR8, UR20, 0xfc, URZ, 0xc0, !UPT"},
       {UShiftPairRight(kUr8, kUr20, 8), "ULEA.HI UR8, UR20, 0x0, UR21, 0x18"},
       {USetp(kP1, kGe, kUr8, kURZ), "UISETP.GE.U32.AND UP1, UPT, UR8, URZ, UPT"},
       {USetp(kP1, kGe, kUr8, kUr20), "UISETP.GE.U32.AND UP1, UPT, UR8, UR20, UPT"},
