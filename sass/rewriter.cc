@@ -105,7 +105,7 @@ absl::StatusOr<TwinImage> RewriteWithChecks(Kernel kernel, const SymbolAddresses
   std::vector<EventSite> events;
   if (variant.traces) events = FindBlockEvents(kernel, graph);
   CUSHADOW_ASSIGN_OR_RETURN(const Resources resources, FindResources(kernel, variant.leave_r1));
-  AddLocalSites(kernel, resources);
+  AddLocalSites(kernel, graph, resources);
   CUSHADOW_ASSIGN_OR_RETURN(CheckPlan plan, PlanChecks(kernel, graph, resources, variant));
   if (plan.sites.empty()) return TwinImage();
   return Assemble(kernel, graph, resources, std::move(plan), variables, std::move(events));

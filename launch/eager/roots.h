@@ -82,8 +82,7 @@ class Roots {
     };
     const auto could_point = [&](sass::RootId root) {
       const auto& [value, range, kind] = roots_[root];
-      const bool known = kind == sass::Root::Kind::kParameter || kind == sass::Root::Kind::kDriver;
-      return !known || range || shadow::Allocations().MayHold(value);
+      return kind != sass::Root::Kind::kParameter || range || shadow::Allocations().MayHold(value);
     };
     // As a null pointer is, for an operand that this launch goes without. A plain read through a
     // word that is nowhere near an allocation, such as a seed, cannot concern one either.

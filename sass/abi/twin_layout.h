@@ -127,8 +127,8 @@ struct TwinLayout {
   uint32_t LastKeysOffset() const { return hints_offset + hints() * sizeof(uint32_t); }
   uint32_t HintBoundsOffset() const { return LastKeysOffset() + hints() * sizeof(uint32_t); }
   // Each cell serves the granules of addresses that are a whole table apart. It holds the offset of
-  // one hint's bounds from the first's, and both bounds have one upper word. After the cells comes the shift that turns the lower word
-  // of an address into its cell's offset, but for a mask.
+  // one hint's bounds from the first's, and both bounds have one upper word. After the cells comes
+  // the shift that turns the lower word of an address into its cell's offset, but for a mask.
   uint32_t hint_cells() const { return 4 * hints(); }
   uint32_t HintShiftOffset() const { return hint_cells_offset + hint_cells() * sizeof(uint32_t); }
 

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "sass/analysis/flow_graph.h"
 #include "sass/analysis/resources.h"
 
 namespace cushadow::sass {
@@ -13,7 +14,10 @@ inline constexpr uint32_t kReservedShared = 1024;  // The driver's, in each bloc
 // first, and the compiler has put the kernel's after it and makes no use of the driver's.
 uint32_t OwnSharedBegin(const Kernel& kernel, std::span<const Site> sites);
 
-// Makes a site of each indexed access to local memory, if the kernel has one frame of a fixed size.
-void AddLocalSites(Kernel& kernel, const Resources& resources);
+// No thread's frames together take more than this. It is 0 if the code shows no such bound.
+uint32_t StackBytes(const Kernel& kernel, const FlowGraph& graph, const Resources& resources);
+
+// Makes a site of each indexed access to local memory, if the stack has a bound.
+void AddLocalSites(Kernel& kernel, const FlowGraph& graph, const Resources& resources);
 
 }  // namespace cushadow::sass

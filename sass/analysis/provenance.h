@@ -22,7 +22,9 @@ struct Root {
     kLoadedPair,  // `place` is twice the index of a load, plus which of its two pairs this is.
   };
 
-  static constexpr uint32_t kSharedWindow = 1;  // As the `place` of a kDriver.
+  // As the `place` of a kDriver.
+  static constexpr uint32_t kSharedWindow = 1;
+  static constexpr uint32_t kLocalWindow = 2;
 
   Kind kind;
   uint32_t place = 0;

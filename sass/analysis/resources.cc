@@ -15,12 +15,6 @@ constexpr int kReservedRegisters = 2;  // The top ones, which the hardware uses.
 constexpr int kFirstUniformPair = 4;
 constexpr Field kRegisterTarget{32, 10};  // Of USETMAXREG.
 
-bool LoadsStackTop(const Instruction& instruction) {
-  return ReadsConstant(instruction) && !instruction.Has(field::kConstantBank) &&
-         instruction.ConstantOffset() == instruction.architecture().words.stack_top &&
-         instruction.guard() == kPT;
-}
-
 // Of one register's value. The compiler also moves by multiplying zeros and adding.
 bool IsMove(const Instruction& instruction) {
   if (instruction.op() != Op::kMov && instruction.op() != Op::kImad &&
@@ -107,14 +101,11 @@ std::optional<int32_t> FixedStackOffset(const Kernel& kernel) {
     const Instruction& instruction = kernel.code[i];
     at_start &= i < kernel.sites.front().index && !instruction.HasDisplacement();
     if (!kernel.effects[i].writes[Id(kStackPointer)]) continue;
-    const bool adds =
-        instruction.form() == Form::kImmReg && instruction.guard() == kPT &&
-        (instruction.op() == Op::kViadd || Describe(instruction)->name == "IADD" ||
-         (instruction.op() == Op::kIadd3 && instruction.Int(field::kSourceC) == kRZ.index));
+    const std::optional<int32_t> step = StackStep(instruction);
     if (at_start && LoadsStackTop(instruction)) {
       offset = 0;
-    } else if (at_start && offset && adds) {
-      *offset += static_cast<int32_t>(instruction.Signed(field::kImmediate));
+    } else if (at_start && offset && step) {
+      *offset += *step;
     } else {
       return std::nullopt;
     }
@@ -137,6 +128,22 @@ void GuardLateReads(Kernel& kernel, std::initializer_list<Op> ops) {
 }
 
 }  // namespace
+
+bool LoadsStackTop(const Instruction& instruction) {
+  return ReadsConstant(instruction) && !instruction.Has(field::kConstantBank) &&
+         instruction.ConstantOffset() == instruction.architecture().words.stack_top &&
+         instruction.guard() == kPT;
+}
+
+std::optional<int32_t> StackStep(const Instruction& instruction) {
+  const bool adds =
+      instruction.form() == Form::kImmReg && instruction.guard() == kPT &&
+      instruction.Int(field::kSourceA) == kStackPointer.index &&
+      (instruction.op() == Op::kViadd || Describe(instruction)->name == "IADD" ||
+       (instruction.op() == Op::kIadd3 && instruction.Int(field::kSourceC) == kRZ.index));
+  if (!adds) return std::nullopt;
+  return static_cast<int32_t>(instruction.Signed(field::kImmediate));
+}
 
 void GuardLateWrites(Kernel& kernel, const RegisterSet& exposed) {
   std::array<uint8_t, 1 << field::kOpcode.width> next_scoreboard{};

@@ -40,6 +40,10 @@ absl::StatusOr<Resources> FindResources(Kernel& kernel, bool leave_r1);
 // writing one of those without a scoreboard gets that of the next one of its kind.
 void GuardLateWrites(Kernel& kernel, const RegisterSet& exposed);
 
+bool LoadsStackTop(const Instruction& instruction);
+// What an instruction that writes the stack pointer adds to it, if that is a constant.
+std::optional<int32_t> StackStep(const Instruction& instruction);
+
 // The first even register which, with the next, is in `set`.
 std::optional<Reg> FirstPair(const RegisterSet& set);
 

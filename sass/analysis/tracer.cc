@@ -138,6 +138,7 @@ Tracer::Id Tracer::ConstantWord(int bank, int64_t offset) {
       within(words.descriptor, 2))
     return kRootless;
   const int64_t place = offset - kernel_.parameter_base;
+  if (offset == words.local_window + 4) return RootLineage(Root::Kind::kDriver, Root::kLocalWindow);
   if (place < 0)
     return RootLineage(Root::Kind::kDriver,
                        (offset & ~7) == words.shared_window ? Root::kSharedWindow : 0);

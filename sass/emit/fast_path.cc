@@ -250,6 +250,8 @@ void FastPath::EmitLocal(const Run& run, const Term& term) {
   const Reg place = run.temporary.value();
   const int64_t frame = access.frame_bytes;
   Emit(Subtract(place, access.base, LoadStackTop()));
+  if (access.in_local_window)
+    Emit(Subtract(place, place, LoadPair(kernel_.architecture->words.local_window)));
   if (access.uniform_base != kURZ) Emit(Add(place, place, access.uniform_base));
   Emit(Add(place, place, Imm{term.first + frame}));
   const int64_t first_bad = std::max<int64_t>(0, frame - (term.end - term.first) + 1);

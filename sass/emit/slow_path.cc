@@ -178,8 +178,13 @@ void SlowPath::ReturnGuard(Pred guard) {
 // Sets `allowed` in the threads that are to make the access.
 void SlowPath::JudgeShared(const Site& site, const MemoryAccess& access, Pred allowed) {
   out_.Emit(ShiftAdd(address_, access.base, access.scale, access.uniform_base));
-  out_.Emit(Add(address_, address_, Imm{access.offset}));
-  if (access.frame_bytes != 0) out_.Emit(Subtract(address_, address_, kStackPointer));
+  out_.Emit(Add(address_, address_, Imm{int64_t{access.offset} + access.frame_bytes}));
+  const auto subtract = [&](int word) {
+    out_.Emit(LoadConstant(k32, link_, word));
+    out_.Emit(Subtract(address_, address_, link_));
+  };
+  if (access.frame_bytes != 0) subtract(kernel_.architecture->words.stack_top);
+  if (access.in_local_window) subtract(kernel_.architecture->words.local_window);
   out_.Emit(And(address_, address_, Imm{UINT32_MAX >> abi::kSharedShift}));
   out_.Emit(Mov(address_.high(), kRZ));
   const RangesPlace ranges{access.frame_bytes != 0

@@ -1,8 +1,9 @@
 #include "sass/emit/tile_extent.h"
 
+#include <algorithm>
+
 #include "sass/abi/slow_frame.h"
 #include "sass/abi/tensor_map.h"
-#include <algorithm>
 
 namespace cushadow::sass {
 namespace {
@@ -135,7 +136,8 @@ std::vector<Instruction> SliceKey(Reg dest, const MemoryAccess& access) {
   const auto index = [&](int axis) { return UReg{access.extent.index + axis}; };
   std::vector code{Mov(dest, index(WholeAxesOfSlice(access)))};
   for (int axis = WholeAxesOfSlice(access) + 1; axis < access.rank; ++axis)
-    code.insert(code.end(), {MultiplyAdd(dest, dest, Imm{kOddFactor}, kRZ), Add(dest, dest, index(axis))});
+    code.insert(code.end(),
+                {MultiplyAdd(dest, dest, Imm{kOddFactor}, kRZ), Add(dest, dest, index(axis))});
   code.insert(code.end(), {MultiplyAdd(dest, dest, Imm{kEvenFactor}, kRZ),
                            Add(dest, dest, access.uniform_base), Add(dest, dest, Imm{1})});
   return code;

@@ -18,7 +18,8 @@ void EmitTileExtent(const MemoryAccess& access, int whole_axes, Scope scope,
 
 // A tile's slice is its matrix, or in a tensor map of two axes its rows.
 int WholeAxesOfSlice(const MemoryAccess& access);
-// Computes a hash of the tile's tensor map and its other indices. It is odd, unlike a map's address.
+// Computes a hash of the tile's tensor map and its other indices. It is odd, unlike a map's
+// address.
 std::vector<Instruction> SliceKey(Reg dest, const MemoryAccess& access);
 
 }  // namespace cushadow::sass

@@ -17,6 +17,7 @@ struct DriverWords {
   int parameter_window;    // The generic address of the parameters.
   int bank_window = -1;    // Of the whole bank, if that is known.
   int shared_window = -1;  // Of shared memory, unless it is in a special register.
+  int local_window;        // Of the thread's local memory.
   int constant_window;     // Of the module's __constant__ variables.
   int grid_workspace;      // What a cooperative launch counts in: the upper word, then the lower.
   int workspace_step = 0;  // Those two words lie so much further for each unit of SR_CgaSize.
@@ -74,6 +75,7 @@ inline constexpr Architecture kSm80{.number = 80,
                                               .descriptor = 0x118,
                                               .parameter_window = 0x40,
                                               .shared_window = 0x18,
+                                              .local_window = 0x20,
                                               .constant_window = 0x50,
                                               .grid_workspace = 0x8c,
                                               .reserved_shared = {0x114, 0x120, 0x124}},
@@ -103,6 +105,7 @@ inline constexpr Architecture kSm90{.number = 90,
                                               .descriptor = 0x208,
                                               .parameter_window = 0x198,
                                               .bank_window = 0xc0,
+                                              .local_window = 0x20,
                                               .constant_window = 0xd0,
                                               .grid_workspace = 0x44},
                                     .tried = true,
@@ -122,6 +125,7 @@ inline constexpr Architecture kSm100{.number = 100,
                                                .stack_top = 0x37c,
                                                .descriptor = 0x358,
                                                .parameter_window = 0x348,
+                                               .local_window = 0x2f8,
                                                .constant_window = 0x120,
                                                .grid_workspace = 0x254,
                                                .workspace_step = -0xa0},

@@ -37,9 +37,10 @@ struct MemoryAccess {
 
   bool stray_call = false;  // See Kernel::stray_calls.
 
-  // If nonzero, the access is local and must lie in a frame of this size. It is then checked like a
-  // shared one, whose address counts from the stack pointer.
+  // If nonzero, the access is local and must lie in so many bytes below the top of the stack. It is
+  // then checked like a shared one, whose address counts from the first of those.
   uint32_t frame_bytes = 0;
+  bool in_local_window = false;  // Its address is the lower word of a generic one.
   int scale = 0;
   int matrix_rows = 0;  // If nonzero, the warp acts as one, on the addresses of so many threads.
 

@@ -68,11 +68,29 @@ class Planner {
     return kernel_.window_word ? TensorMapCheck::kByHost : TensorMapCheck::kNone;
   }
 
-  bool ReachesOnlyShared(const Lineage& lineage, const MemoryAccess& access) const {
-    return access.generic && std::ranges::all_of(lineage.added, [&](RootId id) {
-             return layout_.roots[id].kind != Root::Kind::kDriver ||
-                    layout_.roots[id].place == Root::kSharedWindow;
-           });
+  // Whether a window's address may be only a term of a distance, as in `out[p - tile]`.
+  bool MayCancelWindow(const Lineage& lineage) const {
+    return Count(lineage.subtracted, Root::Kind::kParameter) != lineage.subtracted.size();
+  }
+
+  // For an access that can only reach the driver's memory. Returns whether that is shared memory or
+  // a stack with a bound, and if so makes it a plain access there.
+  bool NarrowToWindow(const Lineage& lineage, MemoryAccess& access) const {
+    const auto only = [&](uint32_t window) {
+      return access.generic && std::ranges::all_of(lineage.added, [&](RootId id) {
+               return layout_.roots[id].kind != Root::Kind::kDriver ||
+                      layout_.roots[id].place == window;
+             });
+    };
+    if (only(Root::kLocalWindow) && stack_bytes_ != 0 && stack_bytes_ % access.bytes == 0) {
+      access.frame_bytes = stack_bytes_;
+      access.in_local_window = true;
+    } else if (!only(Root::kSharedWindow)) {
+      return false;
+    }
+    access.space = MemoryAccess::Space::kShared;
+    access.base_is_pair = access.generic = access.adds_two_halves = false;
+    return true;
   }
 
   // Leaves out the sites that can only reach the driver's own memory.
@@ -101,14 +119,14 @@ class Planner {
                !kernel_.changes_tensor_maps && kernel_.code[site.index].guard() != kPT));
           layout_.remembers_tensor_maps |= site.tensor_map_check == TensorMapCheck::kRemember;
           class_index = kNoClass;
-        } else if (through_driver == lineage.paths.size()) {
-          if (!ReachesOnlyShared(lineage, site.access)) continue;
-          site.access.space = MemoryAccess::Space::kShared;
-          site.access.base_is_pair = site.access.generic = site.access.adds_two_halves = false;
-          class_index = kNoClass;
-        } else if (through_driver != 0 && !site.access.generic) {
-          return absl::UnimplementedError(
-              "one of its pointers may be the driver's or the program's");
+        } else if (through_driver != 0 && !MayCancelWindow(lineage)) {
+          if (through_driver == lineage.paths.size()) {
+            if (!NarrowToWindow(lineage, site.access)) continue;
+            class_index = kNoClass;
+          } else if (!site.access.generic) {
+            return absl::UnimplementedError(
+                "one of its pointers may be the driver's or the program's");
+          }
         }
       }
       layout_.has_tiles |= site.access.space == MemoryAccess::Space::kTile;
@@ -425,8 +443,7 @@ class Planner {
       }
       site.last_tensor_map = last;
       run->terms[0].tiers = {{.last_tensor_map = last}};
-      if (site.RemembersSlices())
-        run->terms[0].tiers.push_back({.by_slice = true});
+      if (site.RemembersSlices()) run->terms[0].tiers.push_back({.by_slice = true});
       if (!until_fence(run)) run->terms[0].tiers.emplace_back();
     }
   }
@@ -479,6 +496,7 @@ class Planner {
   const Kernel& kernel_;
   const FlowGraph& graph_;
   const Resources& resources_;
+  const uint32_t stack_bytes_ = StackBytes(kernel_, graph_, resources_);
   CheckPlan plan_;
   TwinLayout& layout_ = plan_.layout;
   std::vector<Tiers> tiers_;  // By class.

@@ -35,7 +35,8 @@ std::bitset<kScoreboards> CountedScoreboards(const Kernel& kernel) {
 
 class HoldPlanner {
  public:
-  HoldPlanner(const Kernel& kernel, const FlowGraph& graph, const Resources& resources, std::vector<UReg>& free_pairs)
+  HoldPlanner(const Kernel& kernel, const FlowGraph& graph, const Resources& resources,
+              std::vector<UReg>& free_pairs)
       : kernel_(kernel), graph_(graph), resources_(resources), free_pairs_(free_pairs) {}
 
   HeldRanges Plan(std::span<Site* const> sites) && {

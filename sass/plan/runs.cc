@@ -205,7 +205,7 @@ class RunBuilder {
       if (other.base != access.base || other.base_is_pair != access.base_is_pair ||
           other.uniform_base != access.uniform_base || other.guard != access.guard ||
           other.scale != access.scale || other.frame_bytes != access.frame_bytes ||
-          term.class_index != class_index) {
+          other.in_local_window != access.in_local_window || term.class_index != class_index) {
         continue;
       }
       // One alignment test must imply both.

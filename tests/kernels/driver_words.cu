@@ -19,6 +19,11 @@ KERNEL shared_window(const void** out) {
   *out = &word;
 }
 
+KERNEL local_window(const void** out) {
+  int words[4];
+  *out = words;
+}
+
 KERNEL grid_workspace(const void** out) {
   *out = cooperative_groups::details::get_grid_workspace();
 }

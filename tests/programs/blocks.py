@@ -99,6 +99,25 @@ def full_local_underrun(bug):
     run("local_list", -bug, 16)
 
 
+@finds("local-out-of-bounds", type="write", kernel="fill_by_call", says="at offset 80 of")
+def full_local_overrun_in_a_debug_build(bug):
+    gpu.load("unoptimised_sm90.cubin")
+    run("fill_by_call", 16 + bug)
+
+
+@finds("out-of-bounds", type="write", kernel="distances")
+def full_overrun_by_a_distance_within_a_window(bug):
+    gpu.load("unoptimised_sm90.cubin")
+    out = zeros(32)
+    gpu.launch("distances", 1, 64, out, 128 + bug)
+    print(read(out, 32))
+
+
+def legal_recursion_in_a_debug_build():
+    gpu.load("unoptimised_sm90.cubin")
+    run("recurse", 5)
+
+
 @finds("shared-out-of-bounds", says="at offset -4 of")
 def full_shared_underrun(bug):
     run("shared_at", -bug)

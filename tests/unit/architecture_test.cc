@@ -54,6 +54,7 @@ INSTANTIATE_TEST_SUITE_P(Each, Row, testing::ValuesIn(test::kArchitectures));
 TEST_P(Row, NamesTheWordsThatTheCompilerReads) {
   EXPECT_THAT(WordsOf("dimensions"), UnorderedElementsAre(words_.block_size, words_.grid_size + 8));
   EXPECT_THAT(WordsOf("parameter_window"), Contains(words_.parameter_window));
+  EXPECT_THAT(WordsOf("local_window"), Contains(words_.local_window));
   EXPECT_THAT(WordsOf("constant_window"), Contains(words_.constant_window));
   EXPECT_THAT(WordsOf("grid_workspace"),
               UnorderedElementsAre(words_.grid_workspace, words_.grid_workspace + 4));
