@@ -129,6 +129,12 @@ void GuardLateReads(Kernel& kernel, std::initializer_list<Op> ops) {
 
 }  // namespace
 
+RegisterSet Resources::Absent() const {
+  RegisterSet absent;
+  for (int id = Id(kRZ) - 1; id >= registers && !written[id]; --id) absent.set(id);
+  return absent;
+}
+
 bool LoadsStackTop(const Instruction& instruction) {
   return ReadsConstant(instruction) && !instruction.Has(field::kConstantBank) &&
          instruction.ConstantOffset() == instruction.architecture().words.stack_top &&

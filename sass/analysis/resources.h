@@ -12,6 +12,10 @@
 namespace cushadow::sass {
 
 struct Resources {
+  // No warp has these, and the GPU faults on them. A warp that takes more registers as it runs has
+  // all up to the highest that it writes.
+  RegisterSet Absent() const;
+
   int registers = 0;  // The twin's count.
 
   RegisterSet written;      // By the original, anywhere.

@@ -5,17 +5,6 @@
 #include "sass/isa/encode.h"
 
 namespace cushadow::sass {
-namespace {
-
-// The GPU faults on these. A warp that takes more registers as it runs names them itself.
-RegisterSet AbsentRegisters(const Kernel& kernel, const Resources& resources) {
-  RegisterSet absent;
-  for (int id = resources.registers; id < Id(kRZ); ++id) absent.set(id);
-  for (const Effects& each : kernel.effects) absent &= ~(each.reads | each.writes);
-  return absent;
-}
-
-}  // namespace
 
 CodeWriter::CodeWriter(Kernel& kernel, const FlowGraph& graph, const Resources& resources,
                        const TwinLayout& layout)
@@ -24,7 +13,7 @@ CodeWriter::CodeWriter(Kernel& kernel, const FlowGraph& graph, const Resources& 
       resources_(resources),
       layout_(layout),
       out_(*kernel.architecture, resources.uniform_stack_pointer,
-           AbsentRegisters(kernel, resources)) {
+           resources.Absent()) {
   labels_.reserve(graph.blocks.size());
   for (size_t i = 0; i < graph.blocks.size(); ++i) labels_.push_back(out_.NewLabel());
 }

@@ -203,6 +203,17 @@ KERNEL local_list(int* out, int from, int to) {
   out[threadIdx.x] = list[threadIdx.x % 16];
 }
 
+// The two accesses share one check, and the second has two allocations to try.
+KERNEL local_then_either(int* out, int* other, int at) {
+  volatile int list[16];
+  volatile int* either = threadIdx.x % 2 ? out : other;
+#pragma unroll 1
+  for (int i = 0; i < 16; ++i) {
+    list[i + at] = i;
+    either[threadIdx.x] = i;
+  }
+}
+
 KERNEL shared_at(int* out, int index) {
   __shared__ int tile[64];
   tile[index + threadIdx.x] = 3;

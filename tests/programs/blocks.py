@@ -99,6 +99,11 @@ def full_local_underrun(bug):
     run("local_list", -bug, 16)
 
 
+@finds("local-out-of-bounds", type="write", says="at offset 64 of")
+def full_local_overrun_beside_a_global_access(bug):
+    run("local_then_either", zeros(64), bug)
+
+
 @finds("local-out-of-bounds", type="write", kernel="fill_by_call", says="at offset 80 of")
 def full_local_overrun_in_a_debug_build(bug):
     gpu.load("unoptimised_sm90.cubin")

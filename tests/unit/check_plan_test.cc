@@ -72,6 +72,14 @@ TEST(CheckPlan, CoversEachAccessOnceAndBorrowsOnlyDeadRegisters) {
   EXPECT_GT(std::ranges::min(runs), 100);
 }
 
+TEST(Resources, IncludeTheGapsAmongTheRegistersThatAWarpTakesLater) {
+  Resources resources{.registers = 168};
+  EXPECT_EQ(resources.Absent()._Find_first(), 168);
+  resources.written.set(176).set(180);
+  EXPECT_EQ(resources.Absent()._Find_first(), 181);
+  EXPECT_EQ(resources.Absent().count(), Id(kRZ) - 181);
+}
+
 TEST(Resources, LetOurCodeWaitUntilAnMbarrierHasItsOperands) {
   const auto cubin = Cubin::Parse(test::BuiltFile("pipelines_sm90.cubin")).value();
   int guarded = 0;
