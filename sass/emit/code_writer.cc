@@ -12,8 +12,7 @@ CodeWriter::CodeWriter(Kernel& kernel, const FlowGraph& graph, const Resources& 
       graph_(graph),
       resources_(resources),
       layout_(layout),
-      out_(*kernel.architecture, resources.uniform_stack_pointer,
-           resources.Absent()) {
+      out_(*kernel.architecture, resources.uniform_stack_pointer, resources.Absent()) {
   labels_.reserve(graph.blocks.size());
   for (size_t i = 0; i < graph.blocks.size(); ++i) labels_.push_back(out_.NewLabel());
 }

@@ -83,7 +83,8 @@ void FastPath::EmitIndexCopy(Index index) {
 void FastPath::EmitRemember(const Run& run, size_t tier) {
   const Term& term = run.terms.front();
   if (term.access.space != MemoryAccess::Space::kTile || term.tiers[tier].by_slice) return;
-  out_.Emit(UAdd(term.tiers.front().last_tensor_map.value(), term.access.uniform_base, Imm{0}, kPT));
+  out_.Emit(
+      UAdd(term.tiers.front().last_tensor_map.value(), term.access.uniform_base, Imm{0}, kPT));
   out_.Settle();
 }
 
