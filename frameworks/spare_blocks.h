@@ -6,7 +6,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/locks.h"
-#include "base/prefetch_trace.h"
 #include "shadow/allocation_map.h"
 
 namespace cushadow::frameworks {
@@ -37,8 +36,6 @@ class SpareBlocks {
     const Lock lock(mutex_);
     const auto known = kinds_.find(kind);
     if (known == kinds_.end() || known->second.empty()) return nullptr;
-    PrefetchTrace::Note(*known);
-    PrefetchTrace::Note(known->second.back());
     void* const block = known->second.back();
     known->second.pop_back();
     bytes_ -= std::get<0>(kind);

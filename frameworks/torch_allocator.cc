@@ -11,7 +11,6 @@
 #include "base/guarded.h"
 #include "base/notice.h"
 #include "base/options.h"
-#include "base/prefetch_trace.h"
 #include "frameworks/spare_blocks.h"
 #include "frameworks/tensors.h"
 #include "frameworks/torch_blocks.h"
@@ -153,7 +152,6 @@ DataPtr AllocateTensor(void* allocator, size_t bytes) {
     AddTensor(block, bytes, stream);
     if (QuarantineApplies()) DivertFree(block.pointer);
   });
-  PrefetchTrace::EndHook(bytes);
   return block.pointer;
 }
 

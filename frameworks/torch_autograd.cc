@@ -7,7 +7,6 @@
 #include "base/cpu/returned.h"
 #include "base/guarded.h"
 #include "base/per_process.h"
-#include "base/prefetch_trace.h"
 #include "frameworks/torch_layout.h"
 #include "frameworks/torch_modules.h"
 #include "frameworks/torch_symbols.h"
@@ -69,7 +68,6 @@ void NoteNode(uint64_t number) {
   const report::StackId here = report::CaptureStack(report::NativeDepth::kNone);
   PerProcess<NodeCalls>().Put(thread_id(), number,
                               {here, RunningModules(ForwardCallOfNode().modules)});
-  PrefetchTrace::EndHook(static_cast<uint64_t>(here));
 }
 
 }  // namespace

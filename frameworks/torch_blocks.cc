@@ -9,7 +9,6 @@
 #include "base/guarded.h"
 #include "base/options.h"
 #include "base/per_process.h"
-#include "base/prefetch_trace.h"
 #include "frameworks/graph_operands.h"
 #include "frameworks/spare_blocks.h"
 #include "frameworks/tensors.h"
@@ -117,7 +116,6 @@ void FreeLate(void* data) {
   bool quarantined = false;
   Guarded([&] {
     const std::optional<FreedTensor> freed = RetireTensor(data);
-    PrefetchTrace::EndHook(freed ? ~freed->tensor.bytes : 0);
     if (!freed || !freed->may_quarantine) return;
     const shadow::Tensor& tensor = freed->tensor;
     const uint64_t bytes = tensor.bytes + tensor.padding;

@@ -42,11 +42,12 @@ endif()
 
 file(GLOB preload_sources CONFIGURE_DEPENDS ${top}/frameworks/*.cc ${top}/interpose/*.cc)
 set(exports ${top}/interpose/exports.map)
+set(hot_code ${top}/interpose/hot_code.ld)
 add_library(cushadow_preload SHARED ${preload_sources})
 target_link_libraries(cushadow_preload PRIVATE cushadow_cupti)
 target_link_options(cushadow_preload PRIVATE ${self_contained} LINKER:--version-script=${exports}
-                    LINKER:-z,defs LINKER:-z,nodelete)
-set_target_properties(cushadow_preload PROPERTIES OUTPUT_NAME cushadow LINK_DEPENDS ${exports}
+                    LINKER:--script=${hot_code} LINKER:-z,defs LINKER:-z,nodelete)
+set_target_properties(cushadow_preload PROPERTIES OUTPUT_NAME cushadow LINK_DEPENDS "${exports};${hot_code}"
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 file(GLOB python_hooks CONFIGURE_DEPENDS ${top}/frameworks/*.py)

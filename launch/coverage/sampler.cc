@@ -5,7 +5,6 @@
 
 #include "absl/hash/hash.h"
 #include "base/per_process.h"
-#include "base/prefetch_trace.h"
 #include "launch/driver/stamps.h"
 
 namespace cushadow::launch {
@@ -59,7 +58,6 @@ Sampler::Choice Sampler::Choose(uint64_t shape, uint64_t scalars, bool suspect) 
     }
     key = shape;
   }
-  PrefetchTrace::Note(*known);
   const Kind& kind = known->second;
   const bool check = Draw();
   if (check) Pay(CostOf(kind));

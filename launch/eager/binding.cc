@@ -137,7 +137,6 @@ absl::Status Binding::Begin(Kernel& kernel, const std::shared_ptr<Context>& cont
   CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<Twin> twin,
                             kernel.TwinIn(context, std::nullopt, MayLoadInto));
   if (twin->stray_call() != 0) twin = kernel.Extend(context, twin, MayLoadInto);
-  twin->NoteTables(true);
   CUSHADOW_RETURN_IF_ERROR(Use(std::move(twin), request));
   if (parameters_) Roots::Prefetch(twin_->layout(), parameters_->original());
   return absl::OkStatus();

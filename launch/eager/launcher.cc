@@ -6,7 +6,6 @@
 #include "absl/hash/hash.h"
 #include "base/guarded.h"
 #include "base/options.h"
-#include "base/prefetch_trace.h"
 #include "base/status.h"
 #include "launch/coverage/coverage.h"
 #include "launch/coverage/fallbacks.h"
@@ -293,7 +292,6 @@ class EagerLaunch {
     CUSHADOW_ASSIGN_OR_RETURN(std::shared_ptr<Twin> twin,
                               kernel_->TwinIn(context_, std::nullopt, MayLoadInto));
     if (!twin->layout().has_checks() || twin->stray_call() != 0) return Check();
-    twin->NoteTables(false);
     Parameters parameters(twin->layout(), true);
     CUSHADOW_RETURN_IF_ERROR(parameters.Take(request_.arguments, request_.extra));
     Roots::Prefetch(twin->layout(), parameters.original());
@@ -358,10 +356,7 @@ CUresult Launch(const LaunchRequest& request, Submit submit) {
   }
   EagerLaunch launch(request, submit);
   bool launched = false;
-  const bool finished = Guarded([&] {
-    launched = launch.TryTwin();
-    PrefetchTrace::EndHook(reinterpret_cast<uint64_t>(request.function));
-  });
+  const bool finished = Guarded([&] { launched = launch.TryTwin(); });
   if (launched) return CUDA_SUCCESS;
   // If the twin was refused for a fault of the program's, this gives the program its own error.
   const CUresult result = launch.RunOriginal(original);

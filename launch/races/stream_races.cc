@@ -5,7 +5,6 @@
 #include "absl/hash/hash.h"
 #include "base/interned.h"
 #include "base/options.h"
-#include "base/prefetch_trace.h"
 #include "base/schedule.h"
 #include "launch/twins/parameters.h"
 #include "report/channel.h"
@@ -194,7 +193,6 @@ Measurement StreamRaces::Note(const Launch& launch, const Measurable& kernel) {
 
   ClearIfLarge(wishes_);
   Wish& wish = wishes_[launch.place];
-  PrefetchTrace::Note(wish);
   Reach reach = wish.launches > 0 ? wish.reach : Reach::kNone;
   // A race may happen only once, so deep mode measures all that runs beside another stream's work.
   const bool always = ProcessOptions().deep() && log_.HasUnfollowed(launch.stream, launch.mark);

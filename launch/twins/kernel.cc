@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/notice.h"
 #include "base/options.h"
-#include "base/prefetch_trace.h"
 #include "launch/coverage/coverage.h"
 #include "launch/coverage/selection.h"
 #include "launch/twins/self_test_gate.h"
@@ -32,8 +31,6 @@ std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Kernel::Known(
   for (auto built = twins_.begin(); built != twins_.end(); ++built) {
     if (built->context.get() != &context || built->variant.bare != bare) continue;
     if (variant && built->variant != *variant && ++others < kMaxVariants) continue;
-    PrefetchTrace::Note(twins_.data(), twins_.size() * sizeof(Built));
-    if (built->twin.ok()) PrefetchTrace::NoteShared(*built->twin);
     if (bare || !built->twin.ok() || built == twins_.begin()) return built->twin;
     std::rotate(twins_.begin(), built, built + 1);
     return twins_.front().twin;

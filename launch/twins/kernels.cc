@@ -3,7 +3,6 @@
 #include <mutex>
 
 #include "base/per_process.h"
-#include "base/prefetch_trace.h"
 #include "launch/driver/driver.h"
 
 namespace cushadow::launch {
@@ -165,8 +164,6 @@ std::shared_ptr<Kernel> Kernels::Find(void* handle) {
   const Lock lock(launch_mutex_);
   const auto known = for_launches_.find(handle);
   if (known == for_launches_.end()) return nullptr;
-  PrefetchTrace::Note(*known);
-  PrefetchTrace::NoteShared(known->second);
   return known->second;
 }
 

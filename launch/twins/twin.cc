@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/options.h"
-#include "base/prefetch_trace.h"
 #include "base/status.h"
 #include "launch/driver/driver.h"
 #include "sass/analysis/own_memory.h"
@@ -26,11 +25,6 @@ constexpr std::array kSettableAttributes = {CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED
 using sass::kReservedShared;
 
 constinit std::atomic<bool> device_heap_in_use{false};
-
-template <class T>
-void NoteAll(const std::vector<T>& values) {
-  PrefetchTrace::Note(values.data(), values.size() * sizeof(T));
-}
 
 }  // namespace
 
@@ -88,13 +82,6 @@ uint32_t Twin::SharedLimit(uint32_t dynamic_bytes) const {
   constexpr uint32_t kGranule = 128;
   const uint32_t end = Shared(dynamic_bytes).end();
   return layout_.uses_reserved_shared ? sass::RoundUp(end, kGranule) + kReservedShared : end;
-}
-
-void Twin::NoteTables(bool slots) const {
-  NoteAll(layout_.parameters);
-  NoteAll(layout_.roots);
-  NoteAll(layout_.classes);
-  if (slots) NoteAll(layout_.slots);
 }
 
 absl::Status Twin::Load(const std::string& image) {

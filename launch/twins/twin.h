@@ -61,9 +61,6 @@ class Twin {
   uint64_t constants_address() const { return constants_address_; }
   Seams& seams() const { return seams_; }
 
-  // Tells PrefetchTrace of them.
-  void NoteTables(bool slots) const;
-
   // For each root that is a module variable, its address; otherwise, or if it is unknown, 0.
   const std::vector<Address>& variable_roots() const { return variable_roots_; }
 

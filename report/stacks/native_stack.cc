@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <compare>
 #include <optional>
 #include <span>
 #include <utility>
@@ -17,7 +18,6 @@
 #include "base/loaded_modules.h"
 #include "base/locks.h"
 #include "base/per_process.h"
-#include "base/prefetch_trace.h"
 
 namespace cushadow::report {
 namespace {
@@ -26,9 +26,14 @@ constexpr size_t kMaxShapesPerPlace = 16;
 constexpr size_t kMaxPlaces = 1 << 14;
 constexpr uint32_t kSightingsToRemember = 4;  // Finding the words takes a far slower unwind.
 
-// A return address, and how many words above the last one it lies.
+// A return address, and how many words above the innermost frame it lies.
 struct Word {
   static constexpr uint64_t kMaxDistance = (1 << 16) - 1;
+
+  bool operator==(const Word&) const = default;
+  std::strong_ordering operator<=>(const Word& other) const {
+    return std::bit_cast<uint64_t>(*this) <=> std::bit_cast<uint64_t>(other);
+  }
 
   uint64_t distance : 16;
   uint64_t value : cpu::kAddressBits;
@@ -37,6 +42,7 @@ struct Word {
 struct Shape {
   NativeStackId id;
   std::vector<Word> words;
+  size_t shared = 0;  // So many of its first words are those of the shape before it.
 };
 
 using Place = std::pair<const void*, size_t>;  // The innermost frame, and the depth asked for.
@@ -47,18 +53,12 @@ class NativeTable {
     const Lock lock(mutex_);
     const auto known = shapes_.find(place);
     if (known == shapes_.end()) return std::nullopt;
-    const std::vector<Shape>& shapes = known->second;
-    const uint32_t hint = PrefetchTrace::Hint();
-    for (uint32_t tried = 0; tried <= shapes.size(); ++tried) {
-      const uint32_t index = tried == 0 ? hint : tried - 1;
-      if (index >= shapes.size() || !Matches(shapes[index], place.first)) continue;
-      const Shape& shape = shapes[index];
-      if (!stacks_.IsFresh(static_cast<uint32_t>(shape.id))) continue;
-      PrefetchTrace::SetHint(index);
-      PrefetchTrace::Note(*known);
-      PrefetchTrace::Note(shape);
-      PrefetchTrace::Note(shape.words.data(), shape.words.size() * sizeof(Word));
-      return shape.id;
+    size_t matching = 0;  // Of the words of the shape before.
+    for (const Shape& shape : known->second) {
+      if (shape.shared > matching) continue;
+      matching = CountMatching(shape, shape.shared, place.first);
+      if (matching == shape.words.size() && stacks_.IsFresh(static_cast<uint32_t>(shape.id)))
+        return shape.id;
     }
     return std::nullopt;
   }
@@ -80,8 +80,15 @@ class NativeTable {
     const Lock lock(mutex_);
     if (shapes_.size() == kMaxPlaces) dropped.swap(shapes_);
     std::vector<Shape>& shapes = shapes_[place];
-    if (shapes.size() == kMaxShapesPerPlace) shapes.erase(shapes.begin());
-    shapes.push_back(std::move(shape));
+    if (shapes.size() == kMaxShapesPerPlace)
+      shapes.erase(std::ranges::min_element(shapes, {}, &Shape::id));
+    const auto after = std::ranges::upper_bound(shapes, shape.words, {}, &Shape::words);
+    shapes.insert(after, std::move(shape));
+    shapes.front().shared = 0;
+    for (size_t i = 1; i < shapes.size(); ++i) {
+      const std::vector<Word>& words = shapes[i].words;
+      shapes[i].shared = std::ranges::mismatch(words, shapes[i - 1].words).in1 - words.begin();
+    }
   }
 
   std::vector<void*> Addresses(NativeStackId id) {
@@ -96,17 +103,20 @@ class NativeTable {
     uint32_t sightings = 0;
   };
 
-  [[gnu::no_sanitize_address]] static bool Matches(const Shape& shape, const void* frame) {
-    const auto* at = static_cast<const uint64_t*>(frame);
-    for (const Word word : shape.words) {
-      at += word.distance;
-      if (cpu::AddressIn(*at) != word.value) return false;
+  // The first `count` words are known to match.
+  [[gnu::no_sanitize_address]] static size_t CountMatching(const Shape& shape, size_t count,
+                                                           const void* frame) {
+    const auto* stack = static_cast<const uint64_t*>(frame);
+    for (const Word word : std::span(shape.words).subspan(count)) {
+      if (cpu::AddressIn(stack[word.distance]) != word.value) break;
+      ++count;
     }
-    return true;
+    return count;
   }
 
   SpinLock mutex_;
   Interned<Known> stacks_ ABSL_GUARDED_BY(mutex_);
+  // Sorted by their words.
   absl::flat_hash_map<Place, std::vector<Shape>> shapes_ ABSL_GUARDED_BY(mutex_);
 };
 
@@ -114,9 +124,8 @@ class NativeTable {
 [[gnu::no_sanitize_address]] std::vector<Word> FindWords(const void* frame,
                                                          std::span<void*> addresses) {
   std::vector<Word> words;
-  const auto* last = static_cast<const uint64_t*>(frame);
   for (const uint64_t* at : cpu::ReturnAddressPlaces(frame, addresses.size())) {
-    const auto distance = static_cast<uint64_t>(at - std::exchange(last, at));
+    const auto distance = static_cast<uint64_t>(at - static_cast<const uint64_t*>(frame));
     const auto address = reinterpret_cast<uint64_t>(addresses[words.size()]);
     if (distance > Word::kMaxDistance || cpu::AddressIn(*at) != address) return {};
     words.push_back({distance, address});

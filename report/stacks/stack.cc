@@ -12,7 +12,6 @@
 #include "base/locks.h"
 #include "base/mix.h"
 #include "base/per_process.h"
-#include "base/prefetch_trace.h"
 #include "report/stacks/debug_info.h"
 #include "report/stacks/native_stack.h"
 #include "report/stacks/python_stack.h"
@@ -120,7 +119,6 @@ StackId CaptureFrames(NativeDepth depth, size_t most_under_python) {
     if (const auto known = table.by_hash.find(hash);
         known != table.by_hash.end() &&
         table.stacks.IsFresh(static_cast<uint32_t>(known->second))) {
-      PrefetchTrace::Note(*known);
       return known->second;
     }
   }

@@ -21,6 +21,6 @@ def test_program_is_unchanged_and_clean(gpu, source, build):
     assert native.status == 0, native.stdout
     for name in re.findall(r"^PROGRAM\((\w+)", source.read_text(), re.MULTILINE):
         assert f"{name} " in native.stdout
-    for options in ["--fail-on-unchecked"] * checkable, ["--mode=watch"]:
+    for options in ["--fail-on-unchecked"] * checkable, ["--mode=watch"], ["--mode=deep"]:
         result = gpu.checked(program, options=options)
         assert (result.status, result.findings, result.stdout) == (0, [], native.stdout), result

@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
+#include <random>
+
 #include "absl/strings/match.h"
 
 namespace cushadow::report {
@@ -34,6 +37,32 @@ TEST(Stack, RecurringStacksStayApart) {
     ASSERT_NE(inner, stack.end());
     EXPECT_TRUE(absl::StrContains(inner[1].function, left ? "Left" : "Right")) << round;
   }
+}
+
+// Each bit of `path` chooses one of two calls, whose frames are alike.
+[[gnu::noinline]] StackId Follow(unsigned path, int bits) {
+  if (bits == 0) return Inner();
+  StackId id{};
+  if (path % 2 == 0) {
+    id = Follow(path / 2, bits - 1);
+    calls = calls + 4;
+  } else {
+    calls = calls + 5;
+    id = Follow(path / 2, bits - 1);
+    calls = calls * 3 % 7;
+  }
+  return id;
+}
+
+TEST(Stack, StacksThatShareTheirInnerFramesStayApart) {
+  constexpr int kBits = 5;  // More of them than are remembered for one place.
+  std::map<StackId, unsigned> paths;
+  std::mt19937 random(1);
+  for (int round = 0; round < 3000; ++round) {
+    const unsigned path = random() % (round < 1000 ? 12 : 1 << kBits);
+    ASSERT_EQ(paths.emplace(Follow(path, kBits), path).first->second, path) << round;
+  }
+  EXPECT_EQ(paths.size(), 1 << kBits);
 }
 
 }  // namespace
