@@ -50,6 +50,8 @@ class Worker:
         return self.receive(time.monotonic() + seconds)
 
     def keep_to(self, cores: list[int]) -> None:
+        if self.failed:
+            return
         for thread in Path(f"/proc/{self.pid}/task").glob("*"):
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(int(thread.name), cores)

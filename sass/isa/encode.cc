@@ -143,6 +143,10 @@ Instruction RotateAdd(Reg dest, Reg source, int bits, const Source& b) {
       .Set(field::kLeaShift, 32 - bits);
 }
 
+Instruction Or(Reg dest, Reg a, const Source& b) {
+  return And(dest, a, b).Set(field::kLookupTable, kA | kB);
+}
+
 Instruction Xor(Reg dest, Reg a, const Source& b) {
   return And(dest, a, b).Set(field::kLookupTable, kA ^ kB);
 }

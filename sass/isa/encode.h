@@ -47,6 +47,7 @@ Instruction ShiftAdd(Reg dest, Reg a, int bits, const Source& b);
 // dest = (source rotated right by `bits`) + b
 Instruction RotateAdd(Reg dest, Reg source, int bits, const Source& b);
 Instruction And(Reg dest, Reg a, const Source& b);
+Instruction Or(Reg dest, Reg a, const Source& b);
 Instruction Xor(Reg dest, Reg a, const Source& b);
 // result = (a & b) != 0 || also
 Instruction TestBits(Pred result, Reg a, const Source& b, Pred also = !kPT);

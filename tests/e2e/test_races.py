@@ -21,6 +21,11 @@ def test_a_race_is_found_and_its_fix_is_silent(run, name):
     check_fix(run, RACES, name, options=DEEP)
 
 
+@pytest.mark.parametrize("offset", ["0", "128", "256", "384"])
+def test_a_volatile_load_is_seen_whichever_of_its_bytes_is_sampled(run, offset):
+    check_bug(run, RACES, "dependent_launch", OFFSET=offset)
+
+
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("name", bugs_in(TENSORS))
 def test_a_race_in_pytorch_is_found_and_its_fix_is_silent(whole, name):

@@ -1,6 +1,7 @@
 """Races on live memory, each with the wait that mends it. See marks.py."""
 
 import ctypes
+import os
 import struct
 import sys
 
@@ -8,6 +9,7 @@ from driver import Gpu, argument_list, call, empty, graph_of, make, tensor_map, 
 from marks import finds
 
 COUNT = 32
+OFFSET = int(os.environ.get("OFFSET", "0"))
 
 
 def streams(count=2):
@@ -192,7 +194,7 @@ def picked_pointer_is_freed(bug):
 
 @finds("stream-race", between="dependent-launch", type="read", other={"kernel": "produce"})
 def dependent_launch(bug):
-    data, weights = empty(128), zeros(COUNT)
+    data, weights = empty(512) + OFFSET, zeros(COUNT)
     gpu.launch("produce", 1, COUNT, data)  # OTHER
     launch_dependent("consume", data if bug else weights, data, SINK)  # CULPRIT
 

@@ -5,7 +5,7 @@
 //        soak CUBIN live TENSORS   prints the nanoseconds of a launch among that many tensors
 
 #include <algorithm>
-#include <chrono>
+#include <ctime>
 #include <functional>
 #include <string_view>
 #include <vector>
@@ -66,6 +66,12 @@ void RunLong(const std::string& image, uint64_t steps, uint64_t steps_for_kernel
   }
 }
 
+long ThreadNanoseconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
 void TimeLaunches(const std::string& image, uint64_t tensors) {
   constexpr uint64_t kStride = 512;
   constexpr int kLaunches = 20'000;
@@ -78,9 +84,9 @@ void TimeLaunches(const std::string& image, uint64_t tensors) {
     cushadow_allocated(reinterpret_cast<void*>(tensor(i)), 128);
   std::vector<long> times;
   for (uint64_t round = 0, pick = 0; round < 9; ++round) {
-    const auto began = std::chrono::steady_clock::now();
+    const long began = ThreadNanoseconds();
     for (int i = 0; i < kLaunches; ++i) Launch(fill, 1, 32, nullptr, tensor(pick += 7919), 32, 0);
-    times.push_back((std::chrono::steady_clock::now() - began).count() / kLaunches);
+    times.push_back((ThreadNanoseconds() - began) / kLaunches);
     CALL(cuStreamSynchronize, nullptr);
   }
   std::ranges::sort(times);

@@ -57,6 +57,7 @@ TEST_P(Encode, EveryBuilderMeansWhatNvdisasmSays) {
       {MultiplyAddWide(kR4, kR9, Imm{3}, kR6, false), "IMAD.WIDE.U32 R4, R9, 0x3, R6"},
       {ShiftRight(kR4, kR9, 5), "SHF.R.U32.HI R4, RZ, 0x5, R9"},
       {RotateAdd(kR4, kR9, 4, kUr8), "LEA.HI R4, R9, UR8, R9, 0x1c"},
+      {Or(kR4, kR9, kR6), "LOP3.LUT R4, R9, R6, RZ, 0xfc, !PT"},
       {Xor(kR4, kR9, kR6), "LOP3.LUT R4, R9, R6, RZ, 0x3c, !PT"},
       {And(kR4, kR9, Imm{15}), "LOP3.LUT R4, R9, 0xf, RZ, 0xc0, !PT"},
       {TestBits(kP1, kR9, Imm{3}, kP2), "LOP3.LUT P1, RZ, R9, 0x3, RZ, 0xc0, P2"},
