@@ -134,9 +134,10 @@ inline constexpr auto kSetGraphNode = [](auto real, CUgraphExec executable, CUgr
   return IfSucceeded(call(), [&] {
     launch::Graphs& graphs = launch::AllGraphs();
     if (type == CU_GRAPH_NODE_TYPE_MEMCPY)
-      graphs.SetTransfer(executable, node, launch::TransferOf(content->memcpy.copyParams));
+      graphs.SetTransfer(executable, node, launch::TransferOf(content->memcpy.copyParams),
+                         content->memcpy.copyParams);
     if (type == CU_GRAPH_NODE_TYPE_MEMSET)
-      graphs.SetTransfer(executable, node, launch::TransferOf(content->memset));
+      graphs.SetTransfer(executable, node, launch::TransferOf(content->memset), {});
     if (type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
       graphs.SetEvent(executable, node, content->eventWait.event, false);
     if (type == CU_GRAPH_NODE_TYPE_EVENT_RECORD)
@@ -164,7 +165,7 @@ inline constexpr auto kAddGraphTransfer = [](auto real, CUgraphNode* out, CUgrap
 inline constexpr auto kSetGraphTransfer = [](auto real, CUgraphExec executable, CUgraphNode node,
                                              const auto* content, CUcontext context) {
   return IfSucceeded(ExplainRefusal(real(executable, node, content, context), content), [&] {
-    launch::AllGraphs().SetTransfer(executable, node, launch::TransferOf(*content));
+    launch::AllGraphs().SetTransfer(executable, node, launch::TransferOf(*content), *content);
   });
 };
 

@@ -85,9 +85,12 @@ CUresult Executable::CopyFrom(CUgraph source, CUgraphNode owner, Call call) {
   GraphParts fresh;
   GraphShape shape;
   Guarded([&] {
-    if (owner == nullptr) shape = GraphShape::Of(source);
-    for (CUgraphNode node : NodesOf(source))
-      fresh[owner != nullptr ? owner : node].Read(node, Setting(source));
+    if (owner != nullptr) {
+      fresh[owner].ReadChild(source, Setting(source));
+    } else {
+      shape = GraphShape::Of(source);
+      for (CUgraphNode node : shape.nodes) fresh[node].Read(node, Setting(source));
+    }
     PutTwinsIn(fresh);
   });
   CUresult result = call();
@@ -111,6 +114,7 @@ CUresult Executable::CopyFrom(CUgraph source, CUgraphNode owner, Call call) {
     });
   }
   addressable_ = owner == nullptr && source == graph;
+  knows_enabled_ &= owner != nullptr || source == graph;
   if (FollowsValues()) {
     Guarded([&] {
       values_.SetTensors(CapturedTensorsOf(source, owner == nullptr ? parts_.size() : 0));
@@ -168,14 +172,16 @@ CUresult Executable::SetKernel(CUgraphExec handle, CUgraphNode node,
   return result;
 }
 
-void Executable::SetTransfer(CUgraphNode node, const Transfer& transfer) {
+void Executable::SetTransfer(CUgraphNode node, const Transfer& transfer,
+                             const GraphCopy::Content& content) {
   const auto inner = std::ranges::find_if(
       parts_, [&](const auto& each) { return each.second.transfers.contains(node); });
   const auto conditional = [](const auto& each) { return each.second.conditional; };
   if (inner == parts_.end() && std::ranges::any_of(parts_, conditional))
     return;  // It is in a body.
   (inner != parts_.end() ? inner->second : parts_[node])
-      .transfers.insert_or_assign(node, GraphCopy(transfer, DeviceOf(context_.get())));
+      .transfers.insert_or_assign(node, GraphCopy(transfer, DeviceOf(context_.get())))
+      .first->second.SetContent(content);
   values_.SetTensors({});
   NoteChange();
 }
@@ -186,7 +192,9 @@ void Executable::SetEvent(CUgraphNode node, CUevent event, bool recorded) {
 }
 
 void Executable::SetEnabled(CUgraphNode node, bool enabled) {
-  if (const auto part = parts_.find(node); part != parts_.end()) part->second.enabled = enabled;
+  const auto part = parts_.find(node);
+  if (part != parts_.end()) part->second.enabled = enabled;
+  knows_enabled_ &= part != parts_.end();
   NoteChange();
 }
 
@@ -216,7 +224,7 @@ void Executable::Withdraw(CUgraphExec handle, const absl::Status& reason) {
 
 CUresult Executable::Replay(CUstream stream, Call call) {
   if (!FollowsValues()) return call();
-  const bool own = edition_ == Edition::kOwn && addressable_ && !device_launches_ && last_replay_;
+  const bool own = edition_ == Edition::kOwn && knows_enabled_ && !device_launches_ && last_replay_;
   return values_.Replay({context_, shape_, parts_, own}, stream, call);
 }
 

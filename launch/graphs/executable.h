@@ -30,7 +30,7 @@ class Executable {
 
   CUresult SetKernel(CUgraphExec handle, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch,
                      Call call);
-  void SetTransfer(CUgraphNode node, const Transfer& transfer);
+  void SetTransfer(CUgraphNode node, const Transfer& transfer, const GraphCopy::Content& content);
   void SetEvent(CUgraphNode node, CUevent event, bool recorded);
   void SetEnabled(CUgraphNode node, bool enabled);
   void ForgetNode(CUgraphNode node);
@@ -78,6 +78,7 @@ class Executable {
   // ask about any access outside the first bounds.
   std::optional<uint64_t> standing_replay_;
   GraphParts parts_;
+  bool knows_enabled_ = true;          // Whether the parts say which nodes run.
   bool addressable_ = true;            // Whether our kernels' nodes are those of `graph`.
   std::optional<GraphMemory> memory_;  // None if all nodes are to be looked at.
   GraphShape shape_;

@@ -47,7 +47,7 @@ void GraphPart::Read(CUgraphNode node, const GraphSetting& setting) {
     plain &= kernels.back()->status().ok() || !kernels.back()->IsUpdatedByDevice();
   } else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
              CUSHADOW_DRIVER(cuGraphChildGraphNodeGetGraph)(node, &child) == CUDA_SUCCESS) {
-    for (CUgraphNode inner : NodesOf(child)) Read(inner, setting);
+    ReadChild(child, setting);
   } else if (const auto bodies =
                  type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? BodiesOf(node) : std::nullopt) {
     conditional = true;
@@ -69,6 +69,15 @@ void GraphPart::Read(CUgraphNode node, const GraphSetting& setting) {
               type != CU_GRAPH_NODE_TYPE_MEM_FREE;
   copies |= type == CU_GRAPH_NODE_TYPE_MEMCPY;
   if (!conditional) ReadWithoutKernels(node, type, setting, *this);
+  if (type == CU_GRAPH_NODE_TYPE_KERNEL || transfers.contains(node)) order.push_back(node);
+}
+
+void GraphPart::ReadChild(CUgraph child, const GraphSetting& setting) {
+  const GraphShape shape = GraphShape::Of(child);
+  const std::vector<CUgraphNode> sorted = shape.InOrder();
+  const bool known = shape.knows_edges && sorted.size() == shape.nodes.size();
+  ordered &= known;
+  for (CUgraphNode inner : known ? sorted : shape.nodes) Read(inner, setting);
 }
 
 CUresult SetInGraph(const GraphKernel& kernel, const CUDA_KERNEL_NODE_PARAMS& launch) {

@@ -15,9 +15,13 @@ namespace cushadow::launch {
 struct GraphPart {
   // Adds a node's work, and that of its children.
   void Read(CUgraphNode node, const GraphSetting& setting);
+  void ReadChild(CUgraph child, const GraphSetting& setting);
 
   std::vector<std::unique_ptr<GraphKernel>> kernels;
   absl::flat_hash_map<CUgraphNode, GraphCopy> transfers;
+  // The nodes of those two, each after all that it depends on. It is of no use unless `ordered`.
+  std::vector<CUgraphNode> order;
+  bool ordered = true;
   std::vector<CUevent> awaited, recorded;
   int hidden = 0;  // Nodes whose kernels the driver does not show.
   bool copies = false;

@@ -94,8 +94,9 @@ void Graphs::SetEnabled(CUgraphExec executable, CUgraphNode node, bool enabled) 
   Use(executable, [&](Executable& known) { known.SetEnabled(node, enabled); });
 }
 
-void Graphs::SetTransfer(CUgraphExec executable, CUgraphNode node, const Transfer& transfer) {
-  Use(executable, [&](Executable& known) { known.SetTransfer(node, transfer); });
+void Graphs::SetTransfer(CUgraphExec executable, CUgraphNode node, const Transfer& transfer,
+                         const GraphCopy::Content& content) {
+  Use(executable, [&](Executable& known) { known.SetTransfer(node, transfer, content); });
 }
 
 void Graphs::SetEvent(CUgraphExec executable, CUgraphNode node, CUevent event, bool recorded) {

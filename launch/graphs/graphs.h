@@ -28,7 +28,8 @@ class Graphs {
                   absl::FunctionRef<CUresult(CUgraphExec)> call);
 
   void SetEnabled(CUgraphExec executable, CUgraphNode node, bool enabled);
-  void SetTransfer(CUgraphExec executable, CUgraphNode node, const Transfer& transfer);
+  void SetTransfer(CUgraphExec executable, CUgraphNode node, const Transfer& transfer,
+                   const GraphCopy::Content& content);
   void SetEvent(CUgraphExec executable, CUgraphNode node, CUevent event, bool recorded);
   void ForgetExecutable(CUgraphExec executable);
   void ForgetNode(CUgraphNode node);

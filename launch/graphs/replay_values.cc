@@ -36,35 +36,49 @@ auto RecordedIn(const CapturedNode& node) {
 
 }  // namespace
 
+void ReplayValues::AddStep(const Graph& graph, GraphKernel& kernel, Plan& plan) {
+  const CapturedNode& captured = kernel.captured();
+  Job job{graph.context, nullptr, WorkOf({.kernel = kernel.shared_name()}, captured, nullptr),
+          captured.call, absl::HashOf(kernel.node(), &kernel.kernel())};
+  if (!kernel.status().ok() || !kernel.installed() || kernel.IsBare(Edition::kOwn)) {
+    job.MakeOpaque();
+    plan.obstacle = kOddNodes;
+  } else {
+    job.AddKernel(*kernel.twin(), kernel.footprint(), kernel.parameters(), RecordedIn(captured));
+    const sass::Hazards& hazards = kernel.twin()->layout().hazards;
+    if (hazards.polls && !hazards.signals) plan.obstacle = "its graph's nodes may await each other";
+  }
+  plan.steps.push_back({.kernel = &kernel, .job = std::move(job)});
+}
+
+void ReplayValues::AddStep(const Graph& graph, CUgraphNode node, const GraphCopy& copy,
+                           Plan& plan) {
+  Job job{graph.context, nullptr, WorkOf({.call = copy.call()}, copy.captured(), nullptr), nullptr,
+          absl::HashOf(node)};
+  AddTransfers({&copy.transfer(), 1}, copy.footprint(), RecordedIn(copy.captured()), job);
+  if (!copy.CanRunAlone()) plan.obstacle = kOddNodes;
+  plan.steps.push_back({.copy = &copy, .job = std::move(job)});
+}
+
 void ReplayValues::AddSteps(const Graph& graph, const GraphPart& part, Plan& plan) {
   if (!part.plain || part.hidden != 0 || !part.awaited.empty() || !part.recorded.empty() ||
-      part.kernels.size() + part.transfers.size() > 1)
+      !part.ordered)
     plan.obstacle = kOddNodes;
   plan.may_wait |= part.may_wait;
   plan.writes_unknown |= part.may_wait;
-  for (const std::unique_ptr<GraphKernel>& kernel : part.kernels) {
-    const CapturedNode& captured = kernel->captured();
-    Job job{graph.context, nullptr, WorkOf({.kernel = kernel->shared_name()}, captured, nullptr),
-            captured.call, absl::HashOf(kernel->node(), &kernel->kernel())};
-    if (!kernel->status().ok() || !kernel->installed() || kernel->IsBare(Edition::kOwn)) {
-      job.MakeOpaque();
-      plan.obstacle = kOddNodes;
-    } else {
-      job.AddKernel(*kernel->twin(), kernel->footprint(), kernel->parameters(),
-                    RecordedIn(captured));
-      const sass::Hazards& hazards = kernel->twin()->layout().hazards;
-      if (hazards.polls && !hazards.signals)
-        plan.obstacle = "its graph's nodes may await each other";
+  auto kernel = part.kernels.begin();  // They are in the same order.
+  size_t copies = 0;
+  for (CUgraphNode node : part.order) {
+    if (const auto copy = part.transfers.find(node); copy != part.transfers.end()) {
+      AddStep(graph, node, copy->second, plan);
+      ++copies;
+    } else if (kernel != part.kernels.end() && (*kernel)->node() == node) {
+      AddStep(graph, **kernel++, plan);
     }
-    plan.steps.push_back({.kernel = kernel.get(), .job = std::move(job)});
   }
-  for (const auto& [node, copy] : part.transfers) {
-    Job job{graph.context, nullptr, WorkOf({.call = copy.call()}, copy.captured(), nullptr),
-            nullptr, absl::HashOf(node)};
-    AddTransfers({&copy.transfer(), 1}, copy.footprint(), RecordedIn(copy.captured()), job);
-    if (!copy.CanRunAlone()) plan.obstacle = kOddNodes;
-    plan.steps.push_back({.copy = &copy, .job = std::move(job)});
-  }
+  if (kernel == part.kernels.end() && copies == part.transfers.size()) return;
+  plan.obstacle = kOddNodes;
+  plan.writes_unknown = true;
 }
 
 // A tensor that outlives the capture may be filled between replays, so only temporaries get poison.

@@ -54,6 +54,8 @@ class ReplayValues {
   };
 
   Plan MakePlan(const Graph& graph) const;
+  static void AddStep(const Graph& graph, GraphKernel& kernel, Plan& plan);
+  static void AddStep(const Graph& graph, CUgraphNode node, const GraphCopy& copy, Plan& plan);
   static void AddSteps(const Graph& graph, const GraphPart& part, Plan& plan);
   void AddTemporaries(Plan& plan) const;
   bool WantsSteps();

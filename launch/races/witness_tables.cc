@@ -91,10 +91,12 @@ void WitnessTables::TakeBack(const Context* idle) {
     const shadow::StreamOrder::Mark& mark = loan->evidence->mark;
     // No later work can be unordered with what the program knows to have ended.
     const bool known = shadow::Order().HasEnded(mark);
-    const bool ended =
-        known || loan->context.get() == idle || overtaken.contains(mark.timeline.get());
-    if (!ended && loan->stamp != StampSlot::kNone && AllStamps().Read(loan->stamp) != 0)
-      overtaken.insert(mark.timeline.get());
+    // The driver may drop a needless wait, and with it an order that the program counts on.
+    const bool stamps = loan->stamp != StampSlot::kNone;
+    const bool begun = stamps && AllStamps().Read(loan->stamp) != 0;
+    const bool ended = (known && (begun || !stamps)) || loan->context.get() == idle ||
+                       overtaken.contains(mark.timeline.get());
+    if (!ended && begun) overtaken.insert(mark.timeline.get());
     if (ended) End(*loan, !known || loan->evidence->wanted);
   }
   std::erase_if(loans_, [](const Loan& loan) { return !loan.evidence->awaits_witnesses; });

@@ -48,7 +48,7 @@ def test_a_legal_kernel_gets_its_native_results(run, name):
     assert len(check_legal(run, BLOCKS, name, DEEP, UNTRACED)) == (name in UNTRACED)
 
 
-@pytest.mark.parametrize("name", ["only_in_a_child_graph", "child_graph_after_warm_up"])
+@pytest.mark.parametrize("name", ["only_in_an_updated_graph", "updated_graph_after_warm_up"])
 def test_a_graph_that_runs_whole_is_listed_unless_it_was_warmed_up(run, name):
     result = run.checked(run.python, BLOCKS, name, options=DEEP)
     listed = [row for row in result.summary["partly_checked"] if "only in a graph" in row["reason"]]

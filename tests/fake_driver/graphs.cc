@@ -190,6 +190,18 @@ CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph,
   return CUDA_SUCCESS;
 }
 
+CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                            CUgraph child) {
+  CUgraphExec_st old;
+  CUgraphExec_st fresh;
+  Flatten(*node->child, old);
+  Flatten(*child, fresh);
+  if (fresh.launches.size() != old.launches.size()) return CUDA_ERROR_INVALID_VALUE;
+  for (size_t i = 0; i < fresh.launches.size(); ++i)
+    *executable->Find(old.launches[i].first) = fresh.launches[i].second;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
                                         const CUDA_KERNEL_NODE_PARAMS* launch) {
   if (executable->Find(node) == nullptr) return CUDA_ERROR_INVALID_VALUE;

@@ -169,21 +169,22 @@ def only_in_a_graph(bug):
 
 
 def replay(out):
-    """The nodes of a child graph are not run one by one."""
-    child, graph = ctypes.c_uint64(), make("cuGraphCreate", 0)
-    with capturing(child) as stream:
-        for _ in range(2):
+    """The nodes of a graph that was updated from another are not run one by one."""
+    graphs = ctypes.c_uint64(), ctypes.c_uint64()
+    for graph in graphs:
+        with capturing(graph) as stream:
             gpu.launch("reverse", 1, 64, out, 0, stream=stream)
-    make("cuGraphAddChildGraphNode", graph, None, 0, child.value)
-    call("cuGraphLaunch", make("cuGraphInstantiateWithFlags", graph, 0), 0)
+    executable = make("cuGraphInstantiateWithFlags", graphs[0], 0)
+    call("cuGraphExecUpdate_v2", executable, graphs[1], ctypes.create_string_buffer(24))
+    call("cuGraphLaunch", executable, 0)
     print(read(out, 64))
 
 
-def only_in_a_child_graph():
+def only_in_an_updated_graph():
     replay(zeros(64))
 
 
-def child_graph_after_warm_up():
+def updated_graph_after_warm_up():
     run("reverse", 0)
     replay(zeros(64))
 

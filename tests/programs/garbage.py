@@ -10,6 +10,7 @@ from driver import (
     Gpu,
     array,
     call,
+    capturing,
     empty,
     graph_of,
     make,
@@ -154,6 +155,39 @@ def replay(bug):
 
     call("cuGraphLaunch", graph_of(record), 0)  # CULPRIT
     print(read(out, COUNT))
+
+
+def child_that_increments(data, out):
+    middle, child = fresh(), ctypes.c_uint64()
+    with capturing(child) as stream:
+        call("cuMemsetD32Async", out, 0, COUNT, stream)
+        call("cuMemcpyAsync", middle, data, 4 * COUNT, stream)
+        run("increment", middle, middle, stream=stream)
+        run("accumulate", middle, out, stream=stream)
+    return child.value
+
+
+def replay_updated_child(data):
+    out, parent = fresh(), make("cuGraphCreate", 0)
+    node = make(
+        "cuGraphAddChildGraphNode", parent, None, 0, child_that_increments(written(COUNT), out)
+    )
+    executable = make("cuGraphInstantiateWithFlags", parent, 0)
+    call("cuGraphLaunch", executable, 0)
+    first, other = read(out, COUNT), child_that_increments(data, out)
+    call("cuGraphExecChildGraphNodeSetParams", executable, node, other)
+    call("cuGraphDestroy", other)
+    call("cuGraphLaunch", executable, 0)
+    print(first, read(out, COUNT))
+
+
+@finds("uninitialized-read", kernel="increment", unwritten={"offset": 12})
+def updated_child_graph(bug):
+    replay_updated_child(written(3 if bug else COUNT))  # CULPRIT
+
+
+def legal_updated_child_graph():
+    replay_updated_child(array(range(COUNT)))
 
 
 @finds("uninitialized-read", kernel="add_either")
