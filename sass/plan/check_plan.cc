@@ -42,7 +42,7 @@ class Planner {
     plan_.scratch_pair = TakePair();
     if (kernel_.calls_unknown_code) free_pairs_.clear();
     CUSHADOW_RETURN_IF_ERROR(LayOutClasses());
-    HoldRanges();
+    kernel_.calls_unknown_code ? HoldRangesAcrossCalls() : HoldRanges();
     plan_.runs = FormRuns(kernel_, graph_, resources_, plan_, ChecksOfSites());
     AssignLastTensorMaps();
     AssignSlots();
@@ -317,6 +317,18 @@ class Planner {
     for (const Site* site : sites)
       layout_.classes[plan_.class_of_site[site - plan_.sites.data()]].held =
           site->held_range.has_value();
+  }
+
+  // A function puts the upper uniform registers back by its return. Threads that have not called it
+  // may meanwhile see other values there, so only ranges go there, which never refuse an access.
+  void HoldRangesAcrossCalls() {
+    constexpr int kFirstPreserved = 36;
+    std::ranges::copy_if(resources_.uniform_pairs, std::back_inserter(free_pairs_), [&](UReg pair) {
+      return pair.index >= kFirstPreserved && pair != plan_.scratch_pair;
+    });
+    HoldRanges();
+    free_pairs_.clear();
+    odd_register_.reset();
   }
 
   void ReserveHints() {

@@ -51,10 +51,11 @@ class HoldPlanner {
   const BasicBlock& BlockOf(Index index) const { return graph_.blocks[graph_.block_of[index]]; }
 
   // A kernel that waits for other work may be handed an address that was another's at its launch.
-  // A pointer in shared memory is often a sum that the kernel has made itself.
+  // Unknown code may borrow a root's registers. A pointer in shared memory is often a sum that the
+  // kernel has made itself.
   std::optional<uint32_t> OnlyRoot(const Lineage& lineage, std::span<const Root> roots) const {
-    if (polls_ || lineage.loaded || lineage.added.size() != 1 || !lineage.subtracted.empty() ||
-        lineage.paths != Paths{lineage.added})
+    if (polls_ || kernel_.calls_unknown_code || lineage.loaded || lineage.added.size() != 1 ||
+        !lineage.subtracted.empty() || lineage.paths != Paths{lineage.added})
       return std::nullopt;
     const Root& root = roots[lineage.added.front()];
     if (root.kind != Root::Kind::kLoadedPair || kernel_.code[root.place / 2].op() == Op::kLds)

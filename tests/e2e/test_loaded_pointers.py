@@ -8,6 +8,7 @@ SCRIPT = PROGRAMS / "loaded.py"
 COSTS = {
     "lasting_rows": (100, 40),
     "no_spare_predicate": (8, 75),
+    "kernel_that_may_print": (100, 12),
     "temporary_rows": (8, 75),
     "table_in_place_of_an_array": (100, 12),
     "table_in_a_graph": (100, 15),

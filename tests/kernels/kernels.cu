@@ -104,6 +104,13 @@ KERNEL add_rows(const int* const* table, int rows, int* out) {
   out[Index()] = sum;
 }
 
+KERNEL add_rows_or_complain(const int* const* table, int rows, int* out) {
+  int sum = 0;
+  for (int row = 0; row < rows; ++row) sum += table[row][Index()];
+  if (sum < 0) printf("the sum is %d\n", sum);
+  out[Index()] = sum;
+}
+
 // Keeps every uniform predicate across its loop, so a lookup must borrow one.
 KERNEL rows_among_flags(const int* const* table, int rows, int flags, int* out) {
   int sum = 0;

@@ -153,3 +153,17 @@ PROGRAM(slow_routines_of_the_maths_library) {
   Calculate<<<1, 32>>>(out);
   return Digest(out, 32);
 }
+
+__global__ void AddRowsAloud(int* const* rows, int count) {
+  for (int row = 0; row < count; ++row) {
+    int* word = rows[(row + threadIdx.x / 16) % count] + threadIdx.x;
+    *word += row;
+    if (threadIdx.x == 5 * row) printf("row %d has %d\n", row, *word);
+    *word *= 3;
+  }
+}
+PROGRAM(some_lanes_print_between_uses_of_loaded_pointers) {
+  const std::vector<int*> rows{Counting(32), Counting(32), Counting(32), Counting(32)};
+  for (int round = 0; round < 3; ++round) AddRowsAloud<<<1, 32>>>(OnDevice(rows), 4);
+  return Digest(rows[0], 32) ^ Digest(rows[3], 32);
+}

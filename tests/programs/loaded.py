@@ -30,6 +30,13 @@ def no_spare_predicate(gpu):
     return results
 
 
+def kernel_that_may_print(gpu):
+    pool, out = array(range(3200)), zeros(32)
+    table = array([pool + 128 * row for row in range(100)], "Q")
+    repeat(gpu, "add_rows_or_complain", 1, 32, table, 100, out)
+    return read(out, 32)
+
+
 def temporary_rows(gpu):
     out = zeros(32)
     for _ in range(3):
