@@ -2,7 +2,7 @@
    so many pages that the program evicts their translations between two hooks. The patterns are parts of
    mangled names, and one that matches nothing costs only time. */
 SECTIONS {
-  .text.hooks : {
+  .text : {
     /* Stacks */
     *(.text._Z*CaptureFrames* .text._Z*CaptureNativeStack* .text._Z*CaptureStack* .text._Z*CaptureOuterStack*
       .text._Z*HashStack* .text._Z*HashPythonStack* .text._Z*TopPythonFrame* .text._Z*TheInterpreter*
@@ -37,5 +37,7 @@ SECTIONS {
     /* All of them */
     *(.text._Z*ProcessOptionsEv* .text._Z*interpose*8Allocate* .text._Z*interpose*4Free* .text._Z*_M_release*
       .text._Z*_M_add_ref_copy* .text._Z*LowLevelHash*)
+    /* The rest. Profilers look for all code in one section. */
+    *(.text .text.*)
   }
-} INSERT BEFORE .text;
+} INSERT BEFORE .fini;
