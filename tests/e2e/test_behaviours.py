@@ -105,6 +105,8 @@ def test_kernel_that_waits_for_a_later_launch_does_not_hang(gpu):
 
 
 def test_twins_are_loaded_again_once_the_program_has_waited_for_the_device(fake):
+    # This records the self-test's pass, or its thread would be the one to starve.
+    assert fake.checked(PYTHON, SCRIPT, "launches_around_a_wait").all_checked
     result = fake.checked(PYTHON, SCRIPT, "launches_around_a_wait", FAKE_STARVES_A_WAITER="1")
     assert (result.status, result.stdout, counts(result)) == (0, "[3]\n", (1, 3)), result
 
