@@ -7,6 +7,7 @@
 #include "launch/driver/driver.h"
 #include "launch/graphs/conditional_bodies.h"
 #include "launch/graphs/graph_shape.h"
+#include "launch/values/values.h"
 
 namespace cushadow::launch {
 namespace {
@@ -73,7 +74,8 @@ void GraphPart::Read(CUgraphNode node, const GraphSetting& setting) {
 }
 
 void GraphPart::ReadChild(CUgraph child, const GraphSetting& setting) {
-  const GraphShape shape = GraphShape::Of(child);
+  // Only stepping needs the edges, and a program may update a child before each replay.
+  const GraphShape shape = FollowsValues() ? GraphShape::Of(child) : GraphShape{NodesOf(child)};
   const std::vector<CUgraphNode> sorted = shape.InOrder();
   const bool known = shape.knows_edges && sorted.size() == shape.nodes.size();
   ordered &= known;
