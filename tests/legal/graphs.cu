@@ -194,18 +194,11 @@ PROGRAM(loop_in_a_graph) {
   cudaStream_t stream = NewStream();
   int* data = Counting(32);
   cudaGraph_t graph = nullptr;
-  cudaGraphNode_t node = nullptr;
-  cudaGraphNodeParams loop{cudaGraphNodeTypeConditional};
-  OK(cudaGraphCreate(&graph, 0));
-  OK(cudaGraphConditionalHandleCreate(&loop.conditional.handle, graph, 1,
-                                      cudaGraphCondAssignDefault));
-  loop.conditional.type = cudaGraphCondTypeWhile;
-  loop.conditional.size = 1;
-  OK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &loop));
-  OK(cudaStreamBeginCaptureToGraph(stream, loop.conditional.phGraph_out[0], nullptr, nullptr, 0,
+  const auto loop = NewConditional(graph, cudaGraphCondTypeWhile, 1);
+  OK(cudaStreamBeginCaptureToGraph(stream, loop.phGraph_out[0], nullptr, nullptr, 0,
                                    cudaStreamCaptureModeGlobal));
   Add<<<1, 32, 0, stream>>>(data, 3);
-  GoOnBelow<<<1, 1, 0, stream>>>(data, 20, loop.conditional.handle);
+  GoOnBelow<<<1, 1, 0, stream>>>(data, 20, loop.handle);
   OK(cudaStreamEndCapture(stream, nullptr));
   cudaGraphExec_t executable = Instantiate(graph);
   for (int round = 0; round < 2; ++round) OK(cudaGraphLaunch(executable, stream));

@@ -93,6 +93,21 @@ cudaGraph_t Capture(cudaStream_t stream, Body body) {
   return graph;
 }
 
+// Makes a graph of one conditional node, whose condition begins as 1.
+inline cudaConditionalNodeParams NewConditional(cudaGraph_t& graph,
+                                                cudaGraphConditionalNodeType type,
+                                                unsigned bodies) {
+  cudaGraphNode_t node = nullptr;
+  cudaGraphNodeParams content{cudaGraphNodeTypeConditional};
+  OK(cudaGraphCreate(&graph, 0));
+  OK(cudaGraphConditionalHandleCreate(&content.conditional.handle, graph, 1,
+                                      cudaGraphCondAssignDefault));
+  content.conditional.type = type;
+  content.conditional.size = bodies;
+  OK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &content));
+  return content.conditional;
+}
+
 inline cudaGraphExec_t Instantiate(cudaGraph_t graph, unsigned long long flags = 0) {
   cudaGraphExec_t executable = nullptr;
   OK(cudaGraphInstantiate(&executable, graph, flags));

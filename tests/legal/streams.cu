@@ -261,17 +261,10 @@ PROGRAM(two_bodies_of_a_switch_use_the_same_memory) {
   int* data = Counting(kCount);
   const cudaStream_t stream = NewStream();
   cudaGraph_t graph = nullptr;
-  cudaGraphNode_t node = nullptr;
-  cudaGraphNodeParams choice{cudaGraphNodeTypeConditional};
-  OK(cudaGraphCreate(&graph, 0));
-  OK(cudaGraphConditionalHandleCreate(&choice.conditional.handle, graph, 1,
-                                      cudaGraphCondAssignDefault));
-  choice.conditional.type = cudaGraphCondTypeSwitch;
-  choice.conditional.size = 2;
-  OK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &choice));
+  const auto choice = NewConditional(graph, cudaGraphCondTypeSwitch, 2);
   for (int body = 0; body < 2; ++body) {
-    OK(cudaStreamBeginCaptureToGraph(stream, choice.conditional.phGraph_out[body], nullptr, nullptr,
-                                     0, cudaStreamCaptureModeGlobal));
+    OK(cudaStreamBeginCaptureToGraph(stream, choice.phGraph_out[body], nullptr, nullptr, 0,
+                                     cudaStreamCaptureModeGlobal));
     StepOn(stream, data, kCount >> body);
     OK(cudaStreamEndCapture(stream, nullptr));
   }
