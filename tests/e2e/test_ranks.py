@@ -60,7 +60,7 @@ def test_killed_rank_is_incomplete_in_its_own_file(fake):
 
 
 def check_job(run, *command):
-    run.timeout = 60
+    run.timeout = 110  # A rank that nothing stops sleeps for longer.
     assert run.native(*command).status != 0
     report = run.native(CUSHADOW, "report", "logs")
     assert (report.status, report.stdout.count("ERROR: cushadow")) == (1, 1), report.stdout
