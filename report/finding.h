@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/local_object.h"
 #include "report/facts.h"
 
 namespace cushadow::report {
@@ -297,15 +298,20 @@ struct Nan {
 
 struct LocalOutOfBounds {
   static constexpr std::string_view kName = "local-out-of-bounds";
-  static constexpr std::string_view kMeaning = "An indexed access leaves a thread's local memory.";
+  static constexpr std::string_view kMeaning =
+      "An indexed access leaves its local array, its function's frame or its thread's stack.";
 
-  Access access;  // Its address counts from the start of the frame.
-  uint64_t frame_bytes = 0;
+  Access access;  // Its address counts from the start of the object.
+  LocalObject object = LocalObject::kStack;
+  std::string variable;
+  uint64_t bytes = 0;  // None for an unbounded stack, whose top the address then counts from.
   bool misaligned = false;
 
   void EachField(auto field) const {
     field("access", access);
-    field("frame_size", frame_bytes);
+    field("local", std::array{"stack", "stack", "frame", "variable"}[static_cast<int>(object)]);
+    field("variable", variable);
+    field("frame_size", bytes);
   }
 };
 

@@ -275,8 +275,16 @@ struct Wordings {
   }
 
   Sentences operator()(const LocalOutOfBounds& bug) const {
-    return {absl::StrCat(AtOffset(bug.access.address, 0),
-                         " of the thread's local memory, which has ", Bytes(bug.frame_bytes),
+    const std::string size = absl::StrCat(", which has ", Bytes(bug.bytes));
+    std::string object;
+    switch (bug.object) {
+      using enum LocalObject;
+      case kStack: object = " of the thread's local memory" + size; break;
+      case kUnboundedStack: object = " from the end of the thread's local memory"; break;
+      case kFrame: object = " of its function's stack frame" + size; break;
+      case kVariable: object = absl::StrCat(" of the local variable ", bug.variable, size); break;
+    }
+    return {absl::StrCat(AtOffset(bug.access.address, 0), object,
                          bug.misaligned ? "; that is not a multiple of the access's size" : "")};
   }
 

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "sass/analysis/own_memory.h"
+#include "sass/analysis/local_ranges.h"
 #include "sass/emit/assertion_gate.h"
 #include "sass/emit/bounds_checks.h"
 #include "sass/emit/code_writer.h"
@@ -105,7 +105,7 @@ absl::StatusOr<TwinImage> RewriteWithChecks(Kernel kernel, const SymbolAddresses
   std::vector<EventSite> events;
   if (variant.traces) events = FindBlockEvents(kernel, graph);
   CUSHADOW_ASSIGN_OR_RETURN(const Resources resources, FindResources(kernel, variant.leave_r1));
-  AddLocalSites(kernel, graph, resources);
+  AddLocalRanges(kernel, graph, resources);
   CUSHADOW_ASSIGN_OR_RETURN(CheckPlan plan, PlanChecks(kernel, graph, resources, variant));
   if (plan.sites.empty()) return TwinImage();
   return Assemble(kernel, graph, resources, std::move(plan), variables, std::move(events));

@@ -66,7 +66,8 @@ class Filler {
 
   Filled Fill(abi::LaunchHeader& header) {
     header.shared = {layout_.shared_begin, request_.shared_limit};
-    if (layout_.frame_bytes != 0) Put(layout_.frame_offset, 0, abi::Bounds{0, layout_.frame_bytes});
+    if (layout_.local_offset != 0)
+      Put(layout_.local_offset, 0, abi::Bounds{0, UINT32_MAX >> abi::kSharedShift});
     // No block is traced unless the launch then asks for it.
     if (layout_.trace_offset) Put(*layout_.trace_offset, 0, abi::TraceRequest{});
     if (layout_.fitting_tensor_maps_offset)

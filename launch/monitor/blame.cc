@@ -67,6 +67,17 @@ report::Detail JudgeGlobal(const abi::Post& post, const std::optional<PastLaunch
                                                 : shadow::Judge(shadow::Allocations(), bad);
 }
 
+report::LocalOutOfBounds OutsideLocal(const report::Access& access,
+                                      const sass::TwinLayout::SlowSite& site, bool misaligned) {
+  report::LocalOutOfBounds bug{access, site.form.local_object, site.variable, site.form.local_bytes,
+                               misaligned};
+  if (bug.object == LocalObject::kUnboundedStack) {  // Only its end means anything.
+    bug.access.address = Address((access.address.word() - std::exchange(bug.bytes, 0)) &
+                                 UINT32_MAX >> abi::kSharedShift);
+  }
+  return bug;
+}
+
 }  // namespace
 
 report::Finding Blame(const abi::Post& post, int device, const std::optional<PastLaunch>& launch) {
@@ -74,6 +85,7 @@ report::Finding Blame(const abi::Post& post, int device, const std::optional<Pas
   const sass::SiteForm form = FormOf(post, launch);
   report::Access access = AccessOf(post, form);
   report::Finding finding{{.kernel = std::string(kForgottenKernel), .device = device}};
+  const sass::TwinLayout::SlowSite* site = launch ? SiteOf(post, *launch) : nullptr;
   if (launch) {
     finding.actor = {.kernel = launch->twin->name(),
                      .device = launch->device,
@@ -81,12 +93,11 @@ report::Finding Blame(const abi::Post& post, int device, const std::optional<Pas
                      .captured_at = launch->captured_at,
                      .activity = launch->activity};
     finding.scope = launch->scope;
-    if (const sass::TwinLayout::SlowSite* site = SiteOf(post, *launch))
-      AddSource(site->place, access);
   }
+  if (site != nullptr) AddSource(site->place, access);
   const bool misaligned = IsMisaligned(post, form);
-  if (form.frame_bytes != 0) {
-    finding.detail = report::LocalOutOfBounds{access, form.frame_bytes, misaligned};
+  if (site != nullptr && form.local_bytes != 0) {
+    finding.detail = OutsideLocal(access, *site, misaligned);
     return finding;
   }
   if (form.space == Space::kShared) {

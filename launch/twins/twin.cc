@@ -6,7 +6,7 @@
 #include "base/options.h"
 #include "base/status.h"
 #include "launch/driver/driver.h"
-#include "sass/analysis/own_memory.h"
+#include "sass/analysis/own_shared.h"
 #include "sass/image/bytes.h"
 
 namespace cushadow::launch {

@@ -55,7 +55,8 @@ struct SiteForm {
   bool stray_call = false;
   bool rooted = false;  // Its address derives from one pointer that the kernel loaded.
   bool gathers = false;
-  uint32_t frame_bytes = 0;  // As in MemoryAccess.
+  LocalObject local_object = LocalObject::kStack;
+  uint32_t local_bytes = 0;  // None unless the access is local.
   AccessKinds kinds;
 
   static SiteForm Of(const MemoryAccess& access) {
@@ -111,6 +112,7 @@ struct TwinLayout {
     Place place;
     uint32_t class_index;
     SiteForm form;
+    std::string variable;  // The local one that it must stay in.
   };
 
   struct TracedSite {
@@ -170,9 +172,7 @@ struct TwinLayout {
   uint32_t window_offset = 0;
   bool needs_constants_address = false;  // In its header.
   bool uses_reserved_shared = false;     // The driver's, where that follows the kernel's.
-  // If the kernel indexes its frame: the frame's size, and where its abi::Bounds are.
-  uint32_t frame_bytes = 0;
-  uint32_t frame_offset = 0;
+  uint32_t local_offset = 0;     // Of the abi::Bounds of all local addresses, if it checks any.
   uint32_t shared_begin = 0;     // Shared addresses below this are the driver's alone.
   bool unbounded_stack = false;  // The kernel recurses, or calls alloca.
 

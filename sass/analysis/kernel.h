@@ -46,6 +46,7 @@ struct Site {
   uint32_t held_group = 0;  // Equal for sites that are likely to be in one range at a time.
   bool rooted = false;      // By the pointer that that range was found for.
   AccessKinds kinds;        // Of a site that has a check.
+  std::optional<LocalRange> if_local;  // For a generic access.
 
   // A slice of a tensor map may fit where the whole does not. cuBLAS has such maps for arrays of
   // pointers: they span all memory, and the last two indices are an address.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "sass/analysis/exchanges.h"
 #include "sass/analysis/flow_graph.h"
 #include "sass/analysis/kernel.h"
 #include "sass/analysis/lineage.h"
@@ -68,8 +69,7 @@ class Tracer {
   absl::flat_hash_map<std::pair<Root::Kind, uint32_t>, RootId> root_ids_;
   absl::flat_hash_map<int64_t, int> frame_cells_;  // By offset from the stack pointer.
 
-  // Each instruction of an exchange by XOR. The first has the two registers, and the others none.
-  absl::flat_hash_map<Index, std::pair<int, int>> exchanges_;
+  const Exchanges exchanges_ = FindExchanges(kernel_, graph_);
   bool frame_escapes_ = false;  // Then any store may change it.
 };
 

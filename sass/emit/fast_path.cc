@@ -249,13 +249,14 @@ void FastPath::EmitShared(const Run& run, const Term& term) {
 void FastPath::EmitLocal(const Run& run, const Term& term) {
   const MemoryAccess& access = term.access;
   const Reg place = run.temporary.value();
-  const int64_t frame = access.frame_bytes;
-  Emit(Subtract(place, access.base, LoadStackTop()));
+  const LocalRange& range = access.local.value();
+  Emit(Subtract(place, access.base, range.from_stack_pointer ? kStackPointer : LoadStackTop()));
   if (access.in_local_window)
     Emit(Subtract(place, place, LoadPair(kernel_.architecture->words.local_window)));
   if (access.uniform_base != kURZ) Emit(Add(place, place, access.uniform_base));
-  Emit(Add(place, place, Imm{term.first + frame}));
-  const int64_t first_bad = std::max<int64_t>(0, frame - (term.end - term.first) + 1);
+  Emit(Add(place, place, Imm{int64_t{term.first} - range.begin}));
+  const int64_t first_bad =
+      std::max<int64_t>(0, int64_t{range.bytes} - (term.end - term.first) + 1);
   Accumulate(run, access.guard, Setp(run.miss, Compare::kGe, place, Imm{first_bad}));
   const int mask = term.alignment - 1;
   EmitAlignmentTest(run, access.guard, place, mask, (term.first - access.offset) & mask);
@@ -325,7 +326,7 @@ void FastPath::EmitCompares(const Run& run, size_t tier, Assembler::Label missed
   ApplyCondition(run);
   condition_ = kPT;
   for (const Term& term : run.terms) {
-    if (term.access.frame_bytes != 0) {
+    if (term.access.local) {
       EmitLocal(run, term);
     } else if (term.access.space == MemoryAccess::Space::kShared) {
       EmitShared(run, term);

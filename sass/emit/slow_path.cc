@@ -89,7 +89,9 @@ void SlowPath::EmitCall(const Site& site, const MemoryAccess& access, uint32_t c
   SiteForm form = SiteForm::Of(access);
   form.rooted = site.rooted && access.space == Space::kGlobal;
   form.gathers = access.gathers;
-  form.frame_bytes = access.frame_bytes;
+  const LocalRange local = access.local.value_or(LocalRange());
+  form.local_object = local.object;
+  form.local_bytes = local.bytes;
   form.kinds = site.kinds;
   const Label back = out_.NewLabel();
   out_.EmitOffsetOf(link_, back);
@@ -98,7 +100,8 @@ void SlowPath::EmitCall(const Site& site, const MemoryAccess& access, uint32_t c
   layout_.sites.push_back({out_.PositionOf(back) * kInstructionBytes,
                            {site.index * kInstructionBytes},
                            class_index,
-                           form});
+                           form,
+                           std::string(local.variable)});
 }
 
 // PyTorch adds to one 16-bit element by adding zero to its neighbour too, even past the last one.
@@ -178,18 +181,28 @@ void SlowPath::ReturnGuard(Pred guard) {
 // Sets `allowed` in the threads that are to make the access.
 void SlowPath::JudgeShared(const Site& site, const MemoryAccess& access, Pred allowed) {
   out_.Emit(ShiftAdd(address_, access.base, access.scale, access.uniform_base));
-  out_.Emit(Add(address_, address_, Imm{int64_t{access.offset} + access.frame_bytes}));
+  const std::optional<LocalRange>& local = access.local;
+  out_.Emit(Add(address_, address_, Imm{int64_t{access.offset} - (local ? local->begin : 0)}));
   const auto subtract = [&](int word) {
     out_.Emit(LoadConstant(k32, link_, word));
     out_.Emit(Subtract(address_, address_, link_));
   };
-  if (access.frame_bytes != 0) subtract(kernel_.architecture->words.stack_top);
+  if (local && local->from_stack_pointer) {
+    out_.Emit(Subtract(address_, address_, kStackPointer));
+  } else if (local) {
+    subtract(kernel_.architecture->words.stack_top);
+  }
   if (access.in_local_window) subtract(kernel_.architecture->words.local_window);
   out_.Emit(And(address_, address_, Imm{UINT32_MAX >> abi::kSharedShift}));
-  out_.Emit(Mov(address_.high(), kRZ));
-  const RangesPlace ranges{access.frame_bytes != 0
-                               ? static_cast<int>(layout_.parameter_base + layout_.frame_offset)
-                               : layout_.HeaderWord(offsetof(abi::LaunchHeader, shared))};
+  if (local) {
+    // All local sites share one range for the routine, which an upper word of 1 is outside of.
+    out_.Emit(Setp(allowed, kLt, address_, Imm{local->bytes}));
+    out_.Emit(Select(address_.high(), kRZ, Imm{1}, allowed));
+  } else {
+    out_.Emit(Mov(address_.high(), kRZ));
+  }
+  const RangesPlace ranges{local ? static_cast<int>(layout_.parameter_base + layout_.local_offset)
+                                 : layout_.HeaderWord(offsetof(abi::LaunchHeader, shared))};
   out_.Emit(Select(descriptor_, kRZ, Descriptor(access, access.bytes, ranges), !access.guard));
   if (access.matrix_rows != 0) {
     out_.Emit(ReadSpecial(link_, SpecialRegister::kLaneId));

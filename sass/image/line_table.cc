@@ -3,53 +3,14 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "sass/image/bytes.h"
+#include "sass/image/dwarf_reader.h"
 
 namespace cushadow::sass {
 namespace {
 
-// Gives zeros once it has run out.
-class Reader {
- public:
-  explicit Reader(std::string_view bytes) : bytes_(bytes) {}
-
-  bool empty() const { return bytes_.empty(); }
-
-  std::string_view Take(size_t count) {
-    const std::string_view taken = bytes_.substr(0, count);
-    bytes_.remove_prefix(taken.size());
-    return taken;
-  }
-
-  template <class T>
-  T Fixed() {
-    return Read<T>(Take(sizeof(T)));
-  }
-
-  uint64_t Number(bool is_signed = false) {
-    uint64_t value = 0;
-    for (int shift = 0; shift < 63;) {
-      const auto byte = Fixed<uint8_t>();
-      value |= uint64_t{byte & 0x7fU} << shift;
-      shift += 7;
-      if (byte < 0x80) return is_signed && (byte & 0x40) != 0 ? value | UINT64_MAX << shift : value;
-    }
-    return value;
-  }
-
-  std::string_view String() {
-    const std::string_view text = Take(bytes_.find('\0'));
-    Take(1);
-    return text;
-  }
-
- private:
-  std::string_view bytes_;
-};
-
 // The header of a line program, in DWARF's versions 2 to 4.
 struct Unit {
-  explicit Unit(Reader reader) {
+  explicit Unit(DwarfReader reader) {
     const auto version = reader.Fixed<uint16_t>();
     reader.Take(sizeof(uint32_t));
     address_step = reader.Fixed<uint8_t>();
@@ -74,7 +35,7 @@ struct Unit {
   std::vector<std::string> files{""};
 };
 
-void RunSequence(const Unit& unit, Reader reader, uint64_t address, LineTable& lines) {
+void RunSequence(const Unit& unit, DwarfReader reader, uint64_t address, LineTable& lines) {
   enum Opcode {
     kExtended,
     kCopy,
@@ -109,7 +70,7 @@ void RunSequence(const Unit& unit, Reader reader, uint64_t address, LineTable& l
     }
     switch (opcode) {
       case kExtended: {
-        Reader operands(reader.Take(reader.Number()));
+        DwarfReader operands(reader.Take(reader.Number()));
         const auto extended = operands.Fixed<uint8_t>();
         if (extended == kEndSequence) return;
         if (extended == kInlinedCall) caller = operands.Number();
@@ -157,9 +118,9 @@ LineTable ReadLineTable(const Cubin& cubin, uint32_t text_section) {
     for (uint64_t end = 0; end <= start.offset;
          end += Read<uint32_t>(table, end) + sizeof(uint32_t))
       begin = end;
-    const Unit unit(Reader(table.substr(begin + sizeof(uint32_t))));
+    const Unit unit(DwarfReader(table.substr(begin + sizeof(uint32_t))));
     if (unit.line_range == 0) continue;
-    RunSequence(unit, Reader(table.substr(start.offset + sizeof(uint64_t))),
+    RunSequence(unit, DwarfReader(table.substr(start.offset + sizeof(uint64_t))),
                 symbol.st_value + start.addend, lines);
   }
   return lines;

@@ -116,6 +116,7 @@ RegisterSet MemoryAccess::Inputs() const {
   inputs.set(Id(uniform_base))
       .set(Id(space == Space::kShared ? uniform_base : uniform_base.high()));
   inputs.set(Id(guard)).set(Id(condition));
+  if (local && local->from_stack_pointer) inputs.set(Id(kStackPointer));
   return inputs.reset(Id(kRZ)).reset(Id(kURZ)).reset(Id(kPT));
 }
 
@@ -189,8 +190,7 @@ std::optional<MemoryAccess> DecodeSharedAccess(const Instruction& instruction) {
   return access;
 }
 
-std::optional<MemoryAccess> DecodeIndexedLocalAccess(const Instruction& instruction,
-                                                     uint32_t frame_bytes) {
+std::optional<MemoryAccess> DecodeIndexedLocalAccess(const Instruction& instruction) {
   const bool loads = instruction.op() == Op::kLdl;
   if ((!loads && instruction.op() != Op::kStl) || instruction.guard() == !kPT) return std::nullopt;
   MemoryAccess access{.kind = loads ? MemoryAccess::Kind::kLoad : MemoryAccess::Kind::kStore,
@@ -199,13 +199,12 @@ std::optional<MemoryAccess> DecodeIndexedLocalAccess(const Instruction& instruct
                       .base = Reg{instruction.Int(field::kSourceA)},
                       .base_is_pair = false,
                       .offset = static_cast<int32_t>(instruction.Signed(field::kAddressOffset)),
-                      .guard = instruction.guard(),
-                      .frame_bytes = frame_bytes};
+                      .guard = instruction.guard()};
   if (instruction.Has(field::kHasUReg))
     access.uniform_base = instruction.Uniform(loads ? field::kSourceB : field::kSourceC);
   const bool fixed =
       access.uniform_base == kURZ && (access.base == kStackPointer || access.base == kRZ);
-  return fixed || frame_bytes % access.bytes != 0 ? std::nullopt : std::optional(access);
+  return fixed ? std::nullopt : std::optional(access);
 }
 
 Instruction WithAddress(Instruction access, Reg address) {

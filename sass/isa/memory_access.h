@@ -3,11 +3,23 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/local_object.h"
 #include "sass/isa/instruction.h"
 
 namespace cushadow::sass {
+
+struct LocalRange {
+  LocalObject object = LocalObject::kStack;
+  int32_t begin = 0;
+  uint32_t bytes = 0;
+  bool from_stack_pointer = false;  // Otherwise `begin` counts from the top of the stack.
+  std::string_view variable;
+
+  bool operator==(const LocalRange&) const = default;
+};
 
 // The address is (base << scale) + uniform_base + offset.
 struct MemoryAccess {
@@ -37,9 +49,8 @@ struct MemoryAccess {
 
   bool stray_call = false;  // See Kernel::stray_calls.
 
-  // If nonzero, the access is local and must lie in so many bytes below the top of the stack. It is
-  // then checked like a shared one, whose address counts from the first of those.
-  uint32_t frame_bytes = 0;
+  // A local access is checked like a shared one, whose address counts from the start of this.
+  std::optional<LocalRange> local;
   bool in_local_window = false;  // Its address is the lower word of a generic one.
   int scale = 0;
   int matrix_rows = 0;  // If nonzero, the warp acts as one, on the addresses of so many threads.
@@ -50,6 +61,17 @@ struct MemoryAccess {
 
   bool IsSum() const { return uniform_base != kURZ || !base_is_pair; }
   bool ForWholeWarp() const { return space == Space::kBulk || space == Space::kTile; }
+
+  // For a generic access that can only reach that memory.
+  void NarrowToShared() {
+    space = Space::kShared;
+    base_is_pair = generic = adds_two_halves = false;
+  }
+  void NarrowToLocal(const LocalRange& range) {
+    NarrowToShared();
+    local = range;
+    in_local_window = true;
+  }
 
   // The registers and predicates that decide what it touches.
   RegisterSet Inputs() const;
@@ -84,8 +106,7 @@ absl::StatusOr<std::optional<MemoryAccess>> DecodeGlobalAccess(const Instruction
 std::optional<MemoryAccess> DecodeSharedAccess(const Instruction& instruction);
 
 // An access to local memory whose place in the frame is known only as it runs.
-std::optional<MemoryAccess> DecodeIndexedLocalAccess(const Instruction& instruction,
-                                                     uint32_t frame_bytes);
+std::optional<MemoryAccess> DecodeIndexedLocalAccess(const Instruction& instruction);
 
 // The same access, at the address in the register pair `address`.
 Instruction WithAddress(Instruction access, Reg address);

@@ -29,13 +29,12 @@ CUSHADOW_MEMBERS(Lineage, added, subtracted, paths, loaded)
 CUSHADOW_MEMBERS(TwinLayout::Class, lineage, ranges_offset, range_count, indexed_root, indexed,
                  kinds, held)
 CUSHADOW_MEMBERS(TwinLayout::Place, original, source, callers, function)
-CUSHADOW_MEMBERS(TwinLayout::SlowSite, back, place, class_index, form)
+CUSHADOW_MEMBERS(TwinLayout::SlowSite, back, place, class_index, form, variable)
 CUSHADOW_MEMBERS(TwinLayout::TracedSite, place, event)
 CUSHADOW_MEMBERS(TwinLayout, variant, hazards, parameters, base, original_bytes, header,
                  slots_offset, mirror, hints, hint_bits, hint_end, hint_cells, total_bytes, maps,
-                 tiles, tile_kinds, remembers, window, constants, reserved, frame_bytes,
-                 frame_offset, shared_begin, stack, roots, classes, slots, sites, trace_offset,
-                 traced)
+                 tiles, tile_kinds, remembers, window, constants, reserved, local_offset,
+                 shared_begin, stack, roots, classes, slots, sites, trace_offset, traced)
 CUSHADOW_MEMBERS(TwinImage, cubin, address_uses, layout, copies, constants, slow_sites)
 CUSHADOW_MEMBERS(FunctionSlot, variable, offset, function)
 CUSHADOW_MEMBERS(Directory::Variable, name, bytes, bank_offset)

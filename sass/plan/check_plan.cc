@@ -8,7 +8,7 @@
 #include "sass/analysis/async_events.h"
 #include "sass/analysis/dependent_launch.h"
 #include "sass/analysis/hazards.h"
-#include "sass/analysis/own_memory.h"
+#include "sass/analysis/own_shared.h"
 #include "sass/analysis/provenance.h"
 #include "sass/image/bytes.h"
 #include "sass/isa/opcodes.h"
@@ -74,23 +74,21 @@ class Planner {
   }
 
   // For an access that can only reach the driver's memory. Returns whether that is shared memory or
-  // a stack with a bound, and if so makes it a plain access there.
-  bool NarrowToWindow(const Lineage& lineage, MemoryAccess& access) const {
+  // a known range of local memory, and if so makes it a plain access there.
+  bool NarrowToWindow(const Lineage& lineage, Site& site) const {
+    MemoryAccess& access = site.access;
     const auto only = [&](uint32_t window) {
       return access.generic && std::ranges::all_of(lineage.added, [&](RootId id) {
                return layout_.roots[id].kind != Root::Kind::kDriver ||
                       layout_.roots[id].place == window;
              });
     };
-    if (only(Root::kLocalWindow) && stack_bytes_ != 0 && stack_bytes_ % access.bytes == 0) {
-      access.frame_bytes = stack_bytes_;
-      access.in_local_window = true;
-    } else if (!only(Root::kSharedWindow)) {
-      return false;
+    if (only(Root::kLocalWindow) && site.if_local) {
+      access.NarrowToLocal(*site.if_local);
+    } else if (only(Root::kSharedWindow)) {
+      access.NarrowToShared();
     }
-    access.space = MemoryAccess::Space::kShared;
-    access.base_is_pair = access.generic = access.adds_two_halves = false;
-    return true;
+    return access.space == MemoryAccess::Space::kShared;
   }
 
   // Leaves out the sites that can only reach the driver's own memory.
@@ -121,7 +119,7 @@ class Planner {
           class_index = kNoClass;
         } else if (through_driver != 0 && !MayCancelWindow(lineage)) {
           if (through_driver == lineage.paths.size()) {
-            if (!NarrowToWindow(lineage, site.access)) continue;
+            if (!NarrowToWindow(lineage, site)) continue;
             class_index = kNoClass;
           } else if (!site.access.generic) {
             return absl::UnimplementedError(
@@ -286,12 +284,10 @@ class Planner {
       if (!layout_.fitting_tensor_maps_offset)
         return absl::UnimplementedError("its parameters leave no room for bounds");
     }
-    for (const Site& site : plan_.sites)
-      layout_.frame_bytes = std::max(layout_.frame_bytes, site.access.frame_bytes);
-    if (layout_.frame_bytes != 0) {
+    if (std::ranges::any_of(plan_.sites, [](const Site& site) { return !!site.access.local; })) {
       const std::optional<uint32_t> offset = Reserve(kBoundsBytes);
       if (!offset) return absl::UnimplementedError("its parameters leave no room for bounds");
-      layout_.frame_offset = *offset;
+      layout_.local_offset = *offset;
     }
     if (layout_.variant.traces) layout_.trace_offset = Reserve(sizeof(abi::TraceRequest));
     for (uint32_t i = 0; i < layout_.classes.size(); ++i) AddIndexedTiers(i);
@@ -394,8 +390,7 @@ class Planner {
   }
 
   bool AssignTiers(const Run& run, Term& term) {
-    if (term.access.space == MemoryAccess::Space::kTile || term.access.frame_bytes != 0)
-      return true;
+    if (term.access.space == MemoryAccess::Space::kTile || term.access.local) return true;
     if (term.held_range) {
       term.tiers = HeldTiers(run, plan_.held.ranges[*term.held_range]);
       return true;
@@ -508,7 +503,6 @@ class Planner {
   const Kernel& kernel_;
   const FlowGraph& graph_;
   const Resources& resources_;
-  const uint32_t stack_bytes_ = StackBytes(kernel_, graph_, resources_);
   CheckPlan plan_;
   TwinLayout& layout_ = plan_.layout;
   std::vector<Tiers> tiers_;  // By class.

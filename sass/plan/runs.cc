@@ -145,8 +145,7 @@ class RunBuilder {
   // A plain compare does for a shared address that is one register and no less.
   static bool NeedsTemporary(const MemoryAccess& access) {
     if (access.space != Space::kShared) return access.space == Space::kTile;
-    return access.uniform_base != kURZ || access.scale != 0 || access.offset < 0 ||
-           access.frame_bytes != 0;
+    return access.uniform_base != kURZ || access.scale != 0 || access.offset < 0 || access.local;
   }
 
   // Picks the registers for a check that covers this access too, if there are enough.
@@ -204,7 +203,7 @@ class RunBuilder {
       const MemoryAccess& other = term.access;
       if (other.base != access.base || other.base_is_pair != access.base_is_pair ||
           other.uniform_base != access.uniform_base || other.guard != access.guard ||
-          other.scale != access.scale || other.frame_bytes != access.frame_bytes ||
+          other.scale != access.scale || other.local != access.local ||
           other.in_local_window != access.in_local_window || term.class_index != class_index) {
         continue;
       }

@@ -200,7 +200,7 @@ bool Lane::Compute() {
   } else if (name == "VIMNMX" || name == "VIADDMNMX") {
     const bool adds = name != "VIMNMX";
     const bool is_signed = instruction_.Has(kMinMaxSigned);
-    const auto [least, most] = std::minmax({Extend(value(0) + (adds ? value(1) : 0), is_signed),
+    const auto [least, most] = std::minmax({Extend(value(0) + (adds ? Addend(operands[1]) : 0), is_signed),
                                             Extend(value(adds ? 2 : 1), is_signed)});
     SetResult(std::max(Predicate(field::kPredIn) ? least : most,
                        instruction_.Has(kRelu) ? 0 : INT64_MIN));
@@ -215,7 +215,11 @@ bool Lane::Compute() {
   } else if (name == "PRMT") {
     const uint64_t both = uint64_t{value(2)} << 32 | value(0);
     uint32_t result = 0;
-    for (int i = 0; i < 4; ++i) result |= (both >> 8 * (value(1) >> 4 * i & 7) & 0xff) << 8 * i;
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t selector = value(1) >> 4 * i;
+      const auto byte = static_cast<int8_t>(both >> 8 * (selector & 7));
+      result |= (((selector & 8) != 0 ? byte >> 7 : byte) & 0xff) << 8 * i;  // Or only its sign.
+    }
     SetResult(result);
   } else if (name == "IABS") {
     SetResult(std::abs(Extend(value(1), true)));

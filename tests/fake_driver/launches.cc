@@ -56,9 +56,11 @@ Grid Describe(const CUfunc_st& function, const Memory& memory) {
     if (attribute.Word(0) != cubin.FindKernel(function.name)) continue;
     if (attribute.id == AttributeId::kRegcount)
       grid.registers = static_cast<int>(attribute.Word(1));
-    if (attribute.id == AttributeId::kMinStackSize)
-      grid.stack_bytes =
-          attribute.Word(1) == UINT32_MAX ? Locked()->stack_limit : attribute.Word(1);
+    if (attribute.id != AttributeId::kMinStackSize) continue;
+    // Unlike a GPU, it gives a kernel no more than it declares until a program asks for more.
+    const size_t limit = Locked()->stack_limit;
+    const size_t declared = attribute.Word(1) == UINT32_MAX ? limit : attribute.Word(1);
+    grid.stack_bytes = limit == State::kDefaultStackLimit ? declared : std::max(declared, limit);
   }
   return grid;
 }

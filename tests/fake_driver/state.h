@@ -81,7 +81,8 @@ struct State {
   std::array<int, 8> context_references{};  // By device.
   CUresult fault = CUDA_SUCCESS;            // Sticky, as on a GPU.
   std::deque<QueuedLaunch> queue;
-  size_t stack_limit = 1024;
+  static constexpr size_t kDefaultStackLimit = 1024;
+  size_t stack_limit = kDefaultStackLimit;
 };
 
 // Holds the driver's lock while it lives.

@@ -266,6 +266,15 @@ class Warp {
       if (enabled != 0) throw Stop{CUDA_ERROR_LAUNCH_FAILED};
     } else if (name == "BSSY") {
       Each(enabled, [&](Thread& thread) { thread.joins[barrier] = enabled; });
+    } else if (name == "BMOV") {  // A function that recurses keeps its caller's in a register.
+      constexpr Field kJoin{24, 4};
+      const bool saves = Describe(instruction)->widths[0] != 0;
+      Each(enabled, [&](Thread& thread) {
+        uint32_t& join = thread.joins[instruction.Get(kJoin)];
+        uint32_t& kept = Lane(around_, thread, instruction)
+                             .Register(instruction.Int(saves ? field::kDest : field::kSourceB));
+        saves ? kept = std::exchange(join, 0) : join = kept;
+      });
     } else if (name == "BREAK") {
       for (Thread& thread : threads_) thread.joins[barrier] &= ~enabled;
     } else if (name == "BSYNC") {
