@@ -54,10 +54,13 @@ class Finder {
     for (Index i = 0; i < kernel.code.size(); ++i) {
       const Instruction& each = kernel.code[i];
       yields_ |= NameOf(each) == "YIELD" && !IsFollowedBy(i, {"SYNCS"});
-      if (NameOf(each) == "LDGDEPBAR") copy_scoreboards_ |= 1 << each.Int(field::kWriteScoreboard);
+      // A commit that drains sets no scoreboard, but the waits for it still name one.
+      const int any = each.Drains() ? kAllScoreboards : 0;
+      if (NameOf(each) == "LDGDEPBAR")
+        copy_scoreboards_ |= any | 1 << each.Int(field::kWriteScoreboard);
       if (NameOf(each) != "UTMACMDFLUSH") continue;
       for (const Field scoreboard : {field::kWriteScoreboard, field::kReadScoreboard})
-        bulk_scoreboards_ |= 1 << each.Int(scoreboard) & kAllScoreboards;
+        bulk_scoreboards_ |= any | (1 << each.Int(scoreboard) & kAllScoreboards);
     }
   }
 
@@ -87,6 +90,14 @@ class Finder {
                        [&](const Instruction& each) { return NameBegins(each, any); });
   }
 
+  // A build with -G has a fence before each exit, which no flag can follow.
+  bool EndsThread(Index fence) const {
+    const auto next = std::find_if(kernel_.code.begin() + fence + 1, kernel_.code.end(),
+                                   [](const Instruction& each) { return NameOf(each) != "ERRBAR"; });
+    return next != kernel_.code.end() && next->op() == Op::kExit &&
+           !graph_.blocks[graph_.block_of[next - kernel_.code.begin()]].conditional;
+  }
+
   void AddWaits(Index index, Kind kind, int scoreboards) {
     const Instruction& each = kernel_.code[index];
     const auto add = [&](Pred guard, int count) {
@@ -113,7 +124,7 @@ class Finder {
     }
     if (name == "LDGDEPBAR") add(Kind::kCommit, each.guard());
     // The other fences are parts of instructions that have events of their own, or need none.
-    if (name == "MEMBAR" && !IsFollowedBy(index, {"FENCE", "SYNCS", "CGAERRBAR"}))
+    if (name == "MEMBAR" && !IsFollowedBy(index, {"FENCE", "SYNCS"}) && !EndsThread(index))
       add(Kind::kFence, each.guard());
     if (IsBarrier(each)) sites_.push_back(BarrierAt(index, each));
     // Where the compiler knows that a warp is together, __syncwarp is a NOP.

@@ -110,7 +110,7 @@ void Advance(const Instruction& instruction, const Effects& effects, InFlight& s
   const int on_read = instruction.Int(field::kReadScoreboard);
   const bool late = Describe(instruction)->Is(trait::kLate) || on_write != InFlight::kUnguarded ||
                     on_read != kNoScoreboard;
-  if (late) {
+  if (late && !instruction.Drains()) {
     state.writes[on_write] |= effects.writes;
     state.reads[on_read < kScoreboards ? on_read : on_write] |= effects.reads & kGeneral;
   } else if (effects.kills.any()) {

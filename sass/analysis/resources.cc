@@ -121,8 +121,7 @@ void GuardLateReads(Kernel& kernel, std::initializer_list<Op> ops) {
         (kernel.effects[i].reads << (kRegisterIds - kFirstUReg)).any() &&
         (instruction.Int(field::kReadScoreboard) & instruction.Int(field::kWriteScoreboard)) ==
             kNoScoreboard) {
-      instruction.Set(field::kReadScoreboard, kQuietScoreboard)
-          .Stall(std::max(2, instruction.Int(field::kStall)));
+      instruction.Set(field::kReadScoreboard, kQuietScoreboard).StallAtLeast(2);
     }
   }
 }

@@ -199,7 +199,7 @@ void Assembler::EmitAccess(Instruction access) {
     access.Set(field::kReadScoreboard, taken ? kLoadScoreboard : kStoreScoreboard);
   }
   late_reads_[access.Int(field::kReadScoreboard)] |= effects.reads;
-  Append(access.Stall(std::max(access.Int(field::kStall), kScoreboardDelay)), effects, {});
+  Append(access.StallAtLeast(kScoreboardDelay), effects, {});
 }
 
 void Assembler::EmitOffsetOf(Reg dest, Label label) { Emit(Mov(dest, Imm{0}), label); }

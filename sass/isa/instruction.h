@@ -361,8 +361,14 @@ class Instruction {
     return Set(field::kWaitMask, Get(field::kWaitMask) | mask);
   }
   constexpr Instruction& Stall(int cycles) {
-    if (cycles >= 12) Set(field::kKeepRunning, 0).Set(field::kReuse, 0);
+    if (cycles >= 12 || cycles == 0) Set(field::kKeepRunning, 0).Set(field::kReuse, 0);
     return Set(field::kStall, cycles);
+  }
+  // The warp goes on only once it has finished. Some compilers have all unoptimised code do so, and
+  // then use no scoreboards.
+  constexpr bool Drains() const { return !Has(field::kStall) && !Has(field::kKeepRunning); }
+  constexpr Instruction& StallAtLeast(int cycles) {
+    return Drains() || Int(field::kStall) >= cycles ? *this : Stall(cycles);
   }
 
   constexpr bool IsJumpTable() const { return op() == Op::kBrx || op() == Op::kBrxUniform; }

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 import random_frames
-from builds import BUILDS, needs_nvcc, nvcc
-from conftest import PROGRAMS, PYTHON, ROOT
+from builds import BUILDS, NVCC, needs_nvcc, nvcc
+from conftest import BUILD, PROGRAMS, PYTHON, ROOT
 
 SOURCE = ROOT / "tests/kernels/local_memory.cu"
 KERNELS = re.findall(r"^KERNEL (\w+)", SOURCE.read_text(), re.M)
@@ -56,18 +56,19 @@ def findings_of(run, program, names):
     return found[0]
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", [*WAYS, "newest-debug"])
 def test_each_access_has_the_least_range_that_is_certain(run, way):
     names = list(KERNELS)
-    found = findings_of(run, program_of(run, SOURCE, way), names)
+    built = PYTHON, PROGRAMS / "local_memory.py", "local_memory_newest_debug.cubin"
+    found = findings_of(run, program_of(run, SOURCE, way) if way in WAYS else built, names)
     assert names == KERNELS
     expected = {
         "beside_an_aligned_frame": "stack",
         "past_an_alloca": "stack",
         "in_a_recursion": "frame",
-        "into_callers_frame": "frame" if "-rdc=true" in WAYS[way] else "stack",
+        "into_callers_frame": "frame" if way in ("rdc", "spills") else "stack",
     }
-    if "-G" in WAYS[way]:
+    if "debug" in way:
         expected.update(dict.fromkeys(VARIABLES, "variable"))
         for kernel, (name, size, offset) in VARIABLES.items():
             assert (found[kernel]["variable"], found[kernel]["frame_size"]) == (name, size)
@@ -86,3 +87,20 @@ def test_random_frames_are_reported_only_with_their_overrun(run, way):
     names = [f"k{seed}" for seed in range(count)]
     assert findings_of(run, program_of(run, source, way), names).keys() == set(names)
     assert len(names) > 0.8 * count
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 100, 120])
+def test_other_architectures_hold_a_line_to_a_variable_that_it_names(tmp_path, architecture):
+    """Nothing runs here: the interpreter knows only sm_90."""
+    count = int(os.environ.get("RANDOM_FRAMES", "4"))
+    text = random_frames.HEAD + "".join(map(random_frames.kernel, range(count)))
+    source, cubin = tmp_path / "random.cu", tmp_path / "random.cubin"
+    source.write_text(text)
+    command = [NVCC, "-w", "-G", f"-arch=sm_{architecture}", "-cubin", source, "-o", cubin]
+    subprocess.run(command, check=True)
+    listed = subprocess.check_output([BUILD / "tests/cubin_tool", "variables", cubin], text=True)
+    lines = ["", *text.splitlines()]
+    held = {(int(line), name) for line, name in map(str.split, listed.splitlines())}
+    assert [(line, name) for line, name in held if name not in lines[line]] == []
+    planted = {(number, "own") for number, line in enumerate(lines) if "4000 * more" in line}
+    assert planted <= held

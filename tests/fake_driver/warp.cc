@@ -56,7 +56,12 @@ class Timing {
     } else {
       ForEachId(effects.writes, [&](int id) { written_[id] = now_; });
     }
-    now_ += std::max(1, instruction.Int(field::kStall));
+    if (instruction.Drains()) {
+      *this = {};
+    } else if (instruction.Int(field::kStall) == 0) {
+      throw Fault("an instruction that does not yield has no stall");
+    }
+    now_ += instruction.Int(field::kStall);
   }
 
   // Other threads of the warp take over, with registers of their own.

@@ -37,7 +37,9 @@ def make(name, *arguments):
 
 @functools.cache
 def image(name):
-    return (BUILD / "tests" / name).read_bytes()
+    """KERNEL_BUILD names another build of the same source."""
+    built = name.replace("sm90", os.environ.get("KERNEL_BUILD", "sm90"))
+    return (BUILD / "tests" / built).read_bytes()
 
 
 class Gpu:

@@ -1,5 +1,6 @@
 // Usage: cubin_tool twins CUBIN FOLDER                  saves the twin of each kernel
 //        cubin_tool tracing CUBIN FOLDER                the same, of those that trace
+//        cubin_tool variables CUBIN                     lists the local ones that lines must stay in
 //        cubin_tool sample LIBRARY ARCHITECTURE FOLDER  saves a seeded sample of its cubins
 
 #include <algorithm>
@@ -33,6 +34,19 @@ absl::Status SaveTwins(const std::string& path, const std::string& folder, const
   return absl::OkStatus();
 }
 
+absl::Status ListVariables(const std::string& path) {
+  CUSHADOW_ASSIGN_OR_RETURN(std::string bytes, ReadFile(path));
+  CUSHADOW_ASSIGN_OR_RETURN(const auto cubin, Cubin::Parse(std::move(bytes)));
+  const Linkage linkage = Linkage::Invented(*cubin);
+  for (const std::string& name : cubin->KernelNames()) {
+    CUSHADOW_ASSIGN_OR_RETURN(const TwinImage twin, Rewrite(*cubin, name, linkage, {}));
+    for (const TwinLayout::SlowSite& site : twin.layout.sites) {
+      if (!site.variable.empty()) std::cout << site.place.source.line << " " << site.variable << "\n";
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status SaveSample(const std::string& path, int architecture, const std::string& folder) {
   constexpr int kCubins = 3;
   constexpr size_t kMaxBytes = 300'000;  // nvdisasm is slow.
@@ -56,6 +70,7 @@ absl::Status SaveSample(const std::string& path, int architecture, const std::st
 absl::Status Main(const std::vector<std::string>& words) {
   if (words.size() == 3 && (words[0] == "twins" || words[0] == "tracing"))
     return SaveTwins(words[1], words[2], {.traces = words[0] == "tracing"});
+  if (words.size() == 2 && words[0] == "variables") return ListVariables(words[1]);
   if (words.size() == 4 && words[0] == "sample")
     return SaveSample(words[1], std::stoi(words[2]), words[3]);
   return absl::InvalidArgumentError("see tests/tools/cubin_tool.cc for the usage");
