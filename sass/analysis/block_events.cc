@@ -92,8 +92,9 @@ class Finder {
 
   // A build with -G has a fence before each exit, which no flag can follow.
   bool EndsThread(Index fence) const {
-    const auto next = std::find_if(kernel_.code.begin() + fence + 1, kernel_.code.end(),
-                                   [](const Instruction& each) { return NameOf(each) != "ERRBAR"; });
+    const auto next =
+        std::find_if(kernel_.code.begin() + fence + 1, kernel_.code.end(),
+                     [](const Instruction& each) { return NameOf(each) != "ERRBAR"; });
     return next != kernel_.code.end() && next->op() == Op::kExit &&
            !graph_.blocks[graph_.block_of[next - kernel_.code.begin()]].conditional;
   }

@@ -14,7 +14,7 @@ namespace {
 // What a register holds.
 struct Content {
   enum class Kind : uint8_t {
-    kNumber,   // Or a pointer from elsewhere.
+    kNumber,  // Or a pointer from elsewhere.
     // It may lead from a pointer to another object, since it was loaded, returned or subtracted.
     // Once it is scaled, it is an index.
     kDistance,
@@ -170,7 +170,8 @@ class FrameTracer {
     Content value;
     if (operand.kind == Operand::Kind::kRegister) value = registers[operand.id];
     if (operand.kind == Operand::Kind::kConstant) value = ConstantWord(operand.bank, operand.value);
-    return operand.negated && operand.kind != Operand::Kind::kImmediate ? Either(value, {kDistance}) : value;
+    return operand.negated && operand.kind != Operand::Kind::kImmediate ? Either(value, {kDistance})
+                                                                        : value;
   }
 
   // The first word of its result, and each of the others.

@@ -69,7 +69,7 @@ bool HasUnboundedStack(const Kernel& kernel, const FlowGraph& graph) {
   bool moves = false;
   for (Index i = 0; i < kernel.code.size(); ++i) {
     const Effects& effects = kernel.effects[i];
-    stores |= kernel.code[i].op() == Op::kStl;
+    stores |= kernel.code[i].op() == Op::kStl || kernel.code[i].op() == Op::kSt;
     if (!effects.kills[Id(kStackPointer)] || !effects.reads[Id(kStackPointer)]) continue;
     moves |= (kernel.parts.size() == 1 && graph.blocks[graph.block_of[i]].in_function) ||
              (effects.reads << (kRegisterIds - kFirstPred)).count() > 1;

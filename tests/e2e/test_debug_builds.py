@@ -26,7 +26,8 @@ def check_scenario(run, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["one_past_the_end", "one_byte_short_of_16", "pointer_in_a_struct", "static_shared_memory"]
+    "name",
+    ["one_past_the_end", "one_byte_short_of_16", "pointer_in_a_struct", "static_shared_memory"],
 )
 def test_twins_compute_what_their_originals_do(run, name):
     check_scenario(run, name)

@@ -79,6 +79,13 @@ def test_each_access_has_the_least_range_that_is_certain(run, way):
     assert "at offset 60 from the end of" in found["past_an_alloca"]["message"]
 
 
+@pytest.mark.parametrize("way", ["plain", "debug"])
+def test_the_slow_path_has_room_beyond_a_full_stack(run, way):
+    command = *program_of(run, SOURCE, way), 0, "fills_the_stack"
+    result = run.checked(*command, options=["--debug-slow-path"])
+    assert (result.status, result.stdout) == (0, "fills_the_stack 4\n"), result
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_random_frames_are_reported_only_with_their_overrun(run, way):
     count = int(os.environ.get("RANDOM_FRAMES", "100" if run.is_gpu else "8"))

@@ -200,8 +200,9 @@ bool Lane::Compute() {
   } else if (name == "VIMNMX" || name == "VIADDMNMX") {
     const bool adds = name != "VIMNMX";
     const bool is_signed = instruction_.Has(kMinMaxSigned);
-    const auto [least, most] = std::minmax({Extend(value(0) + (adds ? Addend(operands[1]) : 0), is_signed),
-                                            Extend(value(adds ? 2 : 1), is_signed)});
+    const auto [least, most] =
+        std::minmax({Extend(value(0) + (adds ? Addend(operands[1]) : 0), is_signed),
+                     Extend(value(adds ? 2 : 1), is_signed)});
     SetResult(std::max(Predicate(field::kPredIn) ? least : most,
                        instruction_.Has(kRelu) ? 0 : INT64_MIN));
   } else if (name == "HFMA2" && operands[0].kind == Operand::Kind::kZero) {

@@ -11,6 +11,7 @@
 #include "base/options.h"
 #include "report/merge/formats.h"
 #include "report/rules.h"
+#include "sass/image/frame_variables.h"
 #include "sass/image/image.h"
 #include "sass/image/line_table.h"
 #include "sass/output/twin_archive.h"
@@ -50,6 +51,10 @@ void Lines(std::string_view input) {
   const auto cubin = sass::Cubin::Parse(Patched(".debug_line", input)).value();
   for (const std::string& name : cubin->KernelNames())
     sass::ReadLineTable(*cubin, cubin->FindSection(".text." + name).value());
+}
+
+void Variables(std::string_view input) {
+  sass::ReadFrameVariables(*sass::Cubin::Parse(Patched(".debug_info", input)).value());
 }
 
 void Image(std::string_view input) {
@@ -103,6 +108,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
       {"attributes", [](Input input) { RewriteAll(Patched(".nv.info.self_test", input)); }},
       {"symbols", [](Input input) { RewriteAll(Patched(".symtab", input)); }},
       {"lines", cushadow::Lines},
+      {"variables", cushadow::Variables},
       {"options", cushadow::OptionText},
       {"rules", cushadow::Rules},
       {"logs", cushadow::Log}}.at(getenv("CUSHADOW_FUZZ"));

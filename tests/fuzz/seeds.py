@@ -33,6 +33,7 @@ def main(build, folder):
         "attributes": [section(tests / "self_test.cubin", ".nv.info.self_test")],
         "symbols": [section(tests / "callers_sm90.cubin", ".symtab")],
         "lines": [section(tests / "callers_sm90.cubin", ".debug_line")],
+        "variables": [section(tests / "unoptimised_sm90.cubin", ".debug_info")],
         "options": [
             b"mode=watch:json='a:''b':keep_going:kernel-name=kns=a,regex=^b{1,2}:start-after=.5"
         ],

@@ -1,7 +1,7 @@
 // Usage: cubin_tool twins CUBIN FOLDER                  saves the twin of each kernel
 //        cubin_tool tracing CUBIN FOLDER                the same, of those that trace
-//        cubin_tool variables CUBIN                     lists the local ones that lines must stay in
-//        cubin_tool sample LIBRARY ARCHITECTURE FOLDER  saves a seeded sample of its cubins
+//        cubin_tool variables CUBIN                     lists the local ones that lines must stay
+//        in cubin_tool sample LIBRARY ARCHITECTURE FOLDER  saves a seeded sample of its cubins
 
 #include <algorithm>
 #include <filesystem>
@@ -41,7 +41,8 @@ absl::Status ListVariables(const std::string& path) {
   for (const std::string& name : cubin->KernelNames()) {
     CUSHADOW_ASSIGN_OR_RETURN(const TwinImage twin, Rewrite(*cubin, name, linkage, {}));
     for (const TwinLayout::SlowSite& site : twin.layout.sites) {
-      if (!site.variable.empty()) std::cout << site.place.source.line << " " << site.variable << "\n";
+      if (!site.variable.empty())
+        std::cout << site.place.source.line << " " << site.variable << "\n";
     }
   }
   return absl::OkStatus();
