@@ -241,6 +241,12 @@ CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node
   return CUDA_SUCCESS;
 }
 
+CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_MEMSET_NODE_PARAMS* set, CUcontext /*context*/) {
+  executable->Find(node)->set = *set;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream /*stream*/) {
   static const bool skips = getenv("FAKE_SKIPS_KERNELS") != nullptr;
   const Locked state;

@@ -5,6 +5,7 @@ import ctypes
 import struct
 import sys
 
+from copies import box
 from driver import (
     DriverError,
     Gpu,
@@ -188,6 +189,37 @@ def updated_child_graph(bug):
 
 def legal_updated_child_graph():
     replay_updated_child(array(range(COUNT)))
+
+
+def replay_updated_node(kind, first, updated):
+    """Each describes the graph's one node, given its target. The updated one gets another."""
+    graph, context = make("cuGraphCreate", 0), make("cuCtxGetCurrent")
+    before, after, out = fresh(), fresh(), fresh()
+    node = make(f"cuGraphAdd{kind}Node", graph, None, 0, first(before), context)
+    executable = make("cuGraphInstantiateWithFlags", graph, 0)
+    call("cuGraphLaunch", executable, 0)
+    call(f"cuGraphExec{kind}NodeSetParams", executable, node, updated(after), context)
+    call("cuGraphLaunch", executable, 0)
+    run("add", before, after, out)
+    print(read(out, COUNT))
+
+
+@finds("uninitialized-read", kernel="add", unwritten={"offset": 124, "size": 4})
+def updated_copy_node(bug):
+    def copy_of(source):
+        size = 4 * COUNT
+        return lambda to: box(to, source, (size, 1, 1), (size, 1), (size, 1))
+
+    first, updated = copy_of(array(range(COUNT))), copy_of(written(COUNT - bug))
+    replay_updated_node("Memcpy", first, updated)  # CULPRIT
+
+
+@finds("uninitialized-read", kernel="add", unwritten={"offset": 124, "size": 4})
+def updated_memset_node(bug):
+    def set_to(value, count):
+        return lambda to: struct.pack("2Q2I2Q", to, 4 * count, value, 4, count, 1)
+
+    replay_updated_node("Memset", set_to(3, COUNT), set_to(40, COUNT - bug))  # CULPRIT
 
 
 @finds("uninitialized-read", kernel="add_either")
