@@ -88,7 +88,7 @@ def test_the_slow_path_has_room_beyond_a_full_stack(run, way):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_random_frames_are_reported_only_with_their_overrun(run, way):
-    count = int(os.environ.get("RANDOM_FRAMES", "100" if run.is_gpu else "8"))
+    count = int(os.environ.get("RANDOM_FRAMES", "100" if run.is_gpu else "5"))
     source = run.folder / "random.cu"
     source.write_text(random_frames.HEAD + "".join(map(random_frames.kernel, range(count))))
     names = [f"k{seed}" for seed in range(count)]

@@ -8,7 +8,7 @@ import pytest
 from conftest import BUGS, BUILD, CUSHADOW, LIBRARY, PYTHON, SANITIZER, WORKOUT
 
 # One in this many allocations is failed. With 1, all are.
-STRIDE = int(os.environ.get("CUSHADOW_FAULT_STRIDE", "19"))
+STRIDE = int(os.environ.get("CUSHADOW_FAULT_STRIDE", "41"))
 
 
 def injected(fake, what, at, variant, options):

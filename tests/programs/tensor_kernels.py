@@ -5,6 +5,7 @@ import functools
 from pathlib import Path
 
 import driver
+import quick_triton  # noqa: F401
 import torch
 import triton
 import triton.language as tl

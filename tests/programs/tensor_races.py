@@ -2,6 +2,7 @@
 
 import sys
 
+import quick_triton  # noqa: F401
 import torch
 import triton
 import triton.language as tl
