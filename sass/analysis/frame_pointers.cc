@@ -5,7 +5,6 @@
 
 #include "sass/analysis/constant_indices.h"
 #include "sass/analysis/exchanges.h"
-#include "sass/isa/encode.h"
 #include "sass/isa/opcodes.h"
 
 namespace cushadow::sass {
@@ -113,12 +112,6 @@ std::optional<Sum> SumOf(const Instruction& instruction) {
   }
 }
 
-// Unoptimised code subtracts by adding the complement.
-bool Complements(const Instruction& instruction) {
-  const int opposite = ~instruction.Int(field::kLookupTable) & 0xff;
-  return instruction.op() == Op::kLop3 && (opposite == kA || opposite == kB || opposite == kC);
-}
-
 class FrameTracer {
  public:
   FrameTracer(const Kernel& kernel, const FlowGraph& graph, const Frames& frames)
@@ -185,7 +178,8 @@ class FrameTracer {
     Content otherwise = registers.From(kernel_.effects[index].reads);
     if (op == Op::kLdl) otherwise = {kUnclear};  // Anything may have been spilled.
     if (op == Op::kLd || op == Op::kLdg || op == Op::kLds) otherwise = {kDistance};
-    if (Complements(instruction)) otherwise = Either(otherwise, {kDistance});
+    if (op == Op::kLop3 && ComplementedOperand(instruction))
+      otherwise = Either(otherwise, {kDistance});
     if (op == Op::kShf && otherwise.IsNumber()) otherwise = {kNumber};
     const std::optional<Sum> sum = SumOf(instruction);
     return {sum ? Add(*sum, registers) : otherwise, otherwise};

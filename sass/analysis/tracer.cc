@@ -156,11 +156,9 @@ Tracer::Results Tracer::Arithmetic(Index index, const Cells& cells) {
       return {lineages_.Either(term(a), term(b)),
               wide ? lineages_.Either(term(a, 1), term(b, 1)) : kRootless};
     case kLop3:
-    case kUlop3:  // Unoptimised code subtracts by adding the complement.
-      a.negated = b.negated = c.negated = true;
-      for (const auto& [operand, table] : {std::pair(a, kA), {b, kB}, {c, kC}}) {
-        if (instruction.Int(field::kLookupTable) == (~table & 0xff)) return {term(operand)};
-      }
+    case kUlop3:
+      if (const std::optional<Operand> operand = ComplementedOperand(instruction))
+        return {term(*operand)};
       return {kRootless};
     case kIadd3:
     case kUiadd3: return {sum(term(a), term(b), term(c))};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "sass/isa/encode.h"
 #include "sass/isa/opcodes.h"
 
 namespace cushadow::sass {
@@ -196,6 +197,16 @@ std::array<Operand, 3> OperandsOf(const Instruction& instruction) {
   const bool swapped = form == Form::kRegImm || form == Form::kRegConst || form == Form::kRegUReg;
   if (swapped && opcode.widths[3] != 0) return {first, in_c, in_b};
   return {first, in_b, in_c};
+}
+
+std::optional<Operand> ComplementedOperand(const Instruction& instruction) {
+  if (instruction.op() != Op::kLop3 && instruction.op() != Op::kUlop3) return std::nullopt;
+  const auto [a, b, c] = OperandsOf(instruction);
+  for (auto [operand, table] : {std::pair(a, kA), {b, kB}, {c, kC}}) {
+    operand.negated = true;
+    if (instruction.Int(field::kLookupTable) == (~table & 0xff)) return operand;
+  }
+  return std::nullopt;
 }
 
 Effects EffectsOf(const Instruction& instruction) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "sass/isa/instruction.h"
 
@@ -18,6 +19,9 @@ struct Operand {
   bool negated = false;  // Meaningful where the opcode can negate.
 };
 std::array<Operand, 3> OperandsOf(const Instruction& instruction);
+
+// The operand whose complement is the result, if one is. Unoptimised code subtracts by adding that.
+std::optional<Operand> ComplementedOperand(const Instruction& instruction);
 
 struct Effects {
   RegisterSet reads;   // May be more than it reads. Uniform operands count only for arithmetic.
