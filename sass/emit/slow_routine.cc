@@ -125,12 +125,10 @@ class Routine : SlowWriter {
   void FindLastByte() {
     const Reg low_bits = w_;
     const Reg count = w_.high();
-    out_.Emit(ShiftRight(low_bits, descriptor_, abi::kAlignmentShift));
+    LoadAlignmentMask(low_bits);
     out_.Emit(ShiftRight(count, descriptor_, abi::kNeededBytesShift));
     out_.Emit(TestBits(kTest, descriptor_, Imm{abi::kZeroFill}));
-    out_.Emit(And(low_bits, low_bits, Imm{7}));
     out_.Emit(And(count, count, Imm{abi::kNeededBytesMask >> abi::kNeededBytesShift}));
-    out_.Emit(ShiftRightBy(low_bits, Imm{abi::kWidestMask}, low_bits));
     out_.Emit(And(low_bits, low_bits, address_));
     out_.Emit(Add(count, count, Imm{-1}));
     // With zero fill, the low bits are both added to the address and taken off the size.

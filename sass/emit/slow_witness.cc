@@ -18,9 +18,7 @@ void SlowWitness::ChooseThreads() {
   out_.Emit(MultiplyAdd(x_, x_, factor_, kRZ));
   out_.Emit(And(x_, x_, Imm{(1 << abi::kCoarsestGranuleBits) - 1}));
   // The sample may lie in a part of the access that need not be legal.
-  out_.Emit(ShiftRight(y_, descriptor_, abi::kAlignmentShift));
-  out_.Emit(And(y_, y_, Imm{7}));
-  out_.Emit(ShiftRightBy(y_, Imm{abi::kWidestMask}, y_));
+  LoadAlignmentMask(y_);
   out_.Emit(Or(y_, y_, extent_));
   out_.Emit(MultiplyAdd(y_, y_, factor_, kRZ));
   out_.Emit(Setp(kOther, kLe, x_, y_, kAnd, kLegal));

@@ -76,6 +76,13 @@ class SlowWriter {
     out_.Emit(SetpHigh(result, compare, a.high(), b.high(), kAnd, with, kLowerHalf));
   }
 
+  // The lower bits of the address that its alignment fixes.
+  void LoadAlignmentMask(Reg dest) {
+    out_.Emit(ShiftRight(dest, descriptor_, abi::kAlignmentShift));
+    out_.Emit(And(dest, dest, Imm{7}));
+    out_.Emit(ShiftRightBy(dest, Imm{abi::kWidestMask}, dest));
+  }
+
   void Accept(Pred legal) { out_.Emit(Logic(kUnproven, kA & ~kB, kUnproven, legal)); }
 
   void LoadHeader(Width width, Reg dest, size_t member) {
