@@ -28,10 +28,12 @@ enum class Memory : uint8_t {
   kVirtual,
   kImported,
   kVariable,
-  kPageable
+  kPageable,
+  kHeap
 };
-inline constexpr std::array<std::string_view, 8> kMemoryNames = {
-    "device", "pinned", "managed", "pooled", "virtual", "imported", "variable", "pageable"};
+inline constexpr std::array<std::string_view, 9> kMemoryNames = {
+    "device",   "pinned",   "managed",  "pooled",     "virtual",
+    "imported", "variable", "pageable", "device-heap"};
 constexpr std::string_view Name(Memory memory) { return kMemoryNames[static_cast<int>(memory)]; }
 
 // As the program gave it to the driver.

@@ -9,6 +9,7 @@
 #include "sass/emit/assertion_gate.h"
 #include "sass/emit/bounds_checks.h"
 #include "sass/emit/code_writer.h"
+#include "sass/emit/heap_calls.h"
 #include "sass/emit/stamp.h"
 #include "sass/emit/trace_writer.h"
 #include "sass/image/bytes.h"
@@ -28,11 +29,10 @@ absl::Status ResolveImmediates(Kernel& kernel, const SymbolAddresses& variables)
     if (kernel.code[index].op() == Op::kCallAbsolute || kernel.IsReturnAddress(relocation) ||
         kernel.copied_functions.contains(relocation.symbol))
       continue;
-    const bool high = relocation.type == Cubin::Relocation::kImmediateHigh;
+    const bool high = relocation.IsHigh();
     const auto address = variables.find(relocation.symbol);
     if (address == variables.end() && kernel.cubin->IsLiteral(relocation.symbol)) continue;
-    if (address == variables.end() ||
-        (!high && relocation.type != Cubin::Relocation::kImmediateLow)) {
+    if (address == variables.end() || (!high && !relocation.IsLow())) {
       return absl::UnimplementedError("its code refers to " + std::string(symbol.name) +
                                       ", which cannot be found");
     }
@@ -71,6 +71,10 @@ absl::StatusOr<TwinImage> Assemble(Kernel& kernel, const FlowGraph& graph,
   AssertionGate assertion_gate(kernel, graph, plan.layout, writer.out());
   BoundsChecks bounds_checks(kernel, resources, plan, writer);
   std::vector<Instrumentation*> instrumentations{&stamp, &assertion_gate};
+  // A call returns straight to the code after it, so none may come before that of HeapCalls.
+  HeapCalls heap_calls(kernel, plan.layout, writer.out());
+  if (kernel.uses_heap && !plan.sites.empty())
+    instrumentations.insert(instrumentations.begin(), &heap_calls);
   std::optional<TraceWriter> trace;
   if (plan.layout.trace_offset)
     instrumentations.push_back(

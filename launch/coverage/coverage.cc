@@ -28,10 +28,17 @@ void Coverage::CountUnchecked(std::string_view kernel, std::string_view reason,
   }
 }
 
-void Coverage::CountPartlyChecked(std::string_view kernel, std::string_view reason) {
+void Coverage::CountPartlyChecked(std::string_view kernel, std::string_view reason,
+                                  int64_t launches) {
   const Lock lock(mutex_);
   const bool listed = partly_checked_.size() < kMaxNames || partly_checked_.contains(kernel);
-  ++partly_checked_[listed ? kernel : kOtherKernels][reason];
+  partly_checked_[listed ? kernel : kOtherKernels][reason] += launches;
+}
+
+bool Coverage::AllChecked() {
+  const Lock lock(mutex_);
+  return !incomplete_ && unchecked_.empty() &&
+         std::ranges::all_of(left_out_, [](const auto& each) { return each.second == 0; });
 }
 
 std::atomic<int64_t>& Coverage::LeftOut(const std::string& kernel, std::string_view reason) {
@@ -75,8 +82,10 @@ report::Summary Coverage::Summarize() {
   }
   for (const auto& [row, launches] : left_out_) add(row.first, std::string(row.second), launches);
   for (const auto& [kernel, reasons] : partly_checked_) {
-    for (const auto& [reason, launches] : reasons)
-      summary.partly_checked.push_back({report::Demangle(kernel), reason, launches});
+    for (const auto& [reason, launches] : reasons) {
+      if (launches != 0)
+        summary.partly_checked.push_back({report::Demangle(kernel), reason, launches});
+    }
   }
   for (auto* rows : {&summary.unchecked, &summary.partly_checked}) {
     std::ranges::sort(*rows, [](const auto& a, const auto& b) {

@@ -16,6 +16,8 @@
 namespace cushadow::launch {
 
 inline constexpr std::string_view kUnknownKernels = "(a graph's kernels)";
+inline constexpr std::string_view kChildrenRunUnchecked =
+    "the kernels that it launches run unchecked";
 inline constexpr std::string_view kMapIsFull = "there were too many live allocations";
 
 // Counts the launches that were checked, and the others with their reasons. Thread-safe.
@@ -25,13 +27,16 @@ class Coverage {
   void CountChecked(int launches) { checked_.fetch_add(launches, std::memory_order_relaxed); }
   void CountUnchecked(std::string_view kernel, std::string_view reason,
                       int64_t launches = 1) noexcept;
-  // For a launch or a copy that went without one of deep mode's checks.
-  void CountPartlyChecked(std::string_view kernel, std::string_view reason);
+  // For a launch or a copy that went without one of its checks.
+  void CountPartlyChecked(std::string_view kernel, std::string_view reason, int64_t launches = 1);
   // Moves one launch from the checked to the unchecked.
   void Retract(std::string_view kernel, std::string_view reason) {
     CountUnchecked(kernel, reason);
     CountChecked(-1);
   }
+
+  // Whether no launch so far was unchecked or left out.
+  bool AllChecked();
 
   // Counts a kernel's launches that the options leave out. The counter lasts as long as we do.
   std::atomic<int64_t>& LeftOut(const std::string& kernel, std::string_view reason);

@@ -36,6 +36,7 @@ class Context {
   int architecture() const { return architecture_; }  // 90 for sm_90.
   Mailbox& mailbox() { return mailbox_; }
   Mailbox& questions() { return questions_; }
+  Mailbox& heap_calls() { return heap_calls_; }
   abi::HostPage& host_page() { return host_page_.span().front(); }
 
   // Has other threads do the slow parts of Prepare while the driver makes a context.
@@ -100,6 +101,7 @@ class Context {
   SharedPages<abi::TraceRecord> trace_{size_t{abi::kTracedBlocks} * abi::kTraceRecords};
   Mailbox mailbox_{host_page().posts};
   Mailbox questions_{host_page().questions};
+  Mailbox heap_calls_{host_page().heap_calls};
   std::atomic<size_t> reserved_stack_{0};
   std::atomic<bool> unsettled_{false};
   std::atomic<bool> destroyed_{false};

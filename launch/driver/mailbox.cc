@@ -1,5 +1,6 @@
 #include "launch/driver/mailbox.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -40,6 +41,13 @@ bool Mailbox::Collect(bool last, std::vector<abi::Post>& posts) {
     next = ticket - 1;
   }
   return whole;
+}
+
+bool Mailbox::HasBacklog() const {
+  return std::ranges::any_of(ring_, [&](abi::Post& each) {
+    const uint32_t ticket = std::atomic_ref(each.ticket).load(std::memory_order_acquire);
+    return static_cast<int32_t>(ticket - collected_) > 0;
+  });
 }
 
 }  // namespace cushadow::launch

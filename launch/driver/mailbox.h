@@ -16,6 +16,8 @@ class Mailbox {
   // Appends the new posts. Returns false if some were overwritten before we read them.
   // A post that a kernel began and never finished holds up later ones, unless `last`.
   bool Collect(bool last, std::vector<abi::Post>& posts);
+  // Whether any post that is not yet collected has begun to arrive.
+  bool HasBacklog() const;
 
  private:
   const std::span<abi::Post, abi::kMailboxPosts> ring_;

@@ -255,6 +255,8 @@ class EagerLaunch {
     });
     context_->NoteTwinLaunch();
     if (result == CUDA_SUCCESS && trace) Guarded([&] { TracedLaunch::Finish(std::move(trace)); });
+    if (result == CUDA_SUCCESS && !left_out_ && twin.layout().hazards.launches_kernels)
+      TheCoverage().CountPartlyChecked(twin.name(), kChildrenRunUnchecked);
     if (result == CUDA_SUCCESS) return true;
     Count(-1);
     TheHistory().Cancel(id);

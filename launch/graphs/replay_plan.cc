@@ -72,6 +72,7 @@ void ReplayPlan::Tally(GraphKernel& kernel, int sign) {
     left_out_[&kernel.kernel().left_out()] += sign;
   } else {
     checked_ += sign;
+    if (kernel.installed() && kernel.twin()->layout().hazards.launches_kernels) list_in(parents_);
   }
 }
 
@@ -105,6 +106,8 @@ void ReplayPlan::Count(int sign) const {
   for (const auto& [counter, launches] : left_out_) *counter += sign * launches;
   for (const GraphKernel* kernel : failed_)
     coverage.CountUnchecked(kernel->name(), kernel->status().message(), sign);
+  for (const GraphKernel* kernel : parents_)
+    coverage.CountPartlyChecked(kernel->name(), kChildrenRunUnchecked, sign);
 }
 
 // The stamps may be of two replays, with any time between. Only steps forward count.

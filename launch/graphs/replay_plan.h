@@ -54,6 +54,7 @@ class ReplayPlan {
   int hidden_ = 0;  // The kernels that the driver does not show.
   absl::flat_hash_map<std::atomic<int64_t>*, int> left_out_;
   std::vector<GraphKernel*> failed_;
+  std::vector<GraphKernel*> parents_;  // The checked ones that launch kernels.
 };
 
 }  // namespace cushadow::launch

@@ -80,7 +80,8 @@ report::LocalOutOfBounds OutsideLocal(const report::Access& access,
 
 }  // namespace
 
-report::Finding Blame(const abi::Post& post, int device, const std::optional<PastLaunch>& launch) {
+report::Finding Blame(const abi::Post& post, int device, const std::optional<PastLaunch>& launch,
+                      const std::optional<shadow::HeapBlocks::Block>& meant) {
   using Space = sass::MemoryAccess::Space;
   const sass::SiteForm form = FormOf(post, launch);
   report::Access access = AccessOf(post, form);
@@ -104,6 +105,11 @@ report::Finding Blame(const abi::Post& post, int device, const std::optional<Pas
     const report::SharedMemory shared = launch ? launch->shared : report::SharedMemory();
     finding.detail = misaligned ? report::Detail(report::Misaligned{access, std::nullopt, shared})
                                 : report::SharedOutOfBounds{access, shared};
+    return finding;
+  }
+  if (meant) {
+    finding.detail = meant->freed ? report::Detail(report::UseAfterFree{access, meant->allocation})
+                                  : report::OutOfBounds{access, meant->allocation};
     return finding;
   }
   finding.detail = JudgeGlobal(

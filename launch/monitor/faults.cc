@@ -89,7 +89,10 @@ std::string Advice(std::span<const Unfinished> candidates, CUresult error) {
     return "this points to work that went around cushadow, to the driver or to the hardware";
   if (any([&](const Unfinished& each) { return each.launch.twin && CouldTrap(each, error); }))
     return "the kernel has a trap instruction, which gives this error";
-  if (any([](const Unfinished& each) { return !each.launch.checked; })) return "";
+  if (any([](const Unfinished& each) {
+        return !each.launch.checked || HazardsOf(each).launches_kernels;
+      }))
+    return "";
   std::vector<std::string_view> causes;
   if (error == CUDA_ERROR_ILLEGAL_INSTRUCTION || error == CUDA_ERROR_LAUNCH_FAILED)
     causes.emplace_back("a barrier or a warp's mask that does not match its threads");

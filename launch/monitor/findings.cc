@@ -64,13 +64,13 @@ void Findings::BlameOnGarbage(std::optional<report::Finding> garbage) {
 }
 
 void Findings::DrainLocked(bool last) {
-  TheInbox().Take(last,
-                  [&](const abi::Post& post, int device, const std::optional<PastLaunch>& launch)
-                      ABSL_EXCLUSIVE_LOCKS_REQUIRED(rank::kFindings) {
-                        any_ = true;
-                        ReportLocked(OrGarbage(Blame(post, device, launch)),
-                                     launch ? launch->epoch : shadow::Allocations().Now());
-                      });
+  TheInbox().Take(
+      last, [&](const abi::Post& post, int device, const std::optional<PastLaunch>& launch,
+                const Inbox::HeapBlock& meant) ABSL_EXCLUSIVE_LOCKS_REQUIRED(rank::kFindings) {
+        any_ = true;
+        ReportLocked(OrGarbage(Blame(post, device, launch, meant)),
+                     launch ? launch->epoch : shadow::Allocations().Now());
+      });
 }
 
 void Findings::Drain() {

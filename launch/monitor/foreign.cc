@@ -5,8 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "launch/coverage/fallbacks.h"
 #include "launch/driver/driver.h"
-#include "launch/twins/parameters.h"
-#include "shadow/map_view.h"
 #include "shadow/pageable.h"
 
 namespace cushadow::launch {
@@ -47,16 +45,6 @@ std::optional<shadow::Range> ForeignRange(Address address, const Context& contex
         "kernels use pageable host memory, as this system allows; only the bounds of its mappings "
         "are checked");
   return pages;
-}
-
-// The driver would tell the heap's size only once the kernel that asks has ended.
-std::optional<shadow::Range> PossibleHeapAround(Address address) {
-  constexpr uint64_t kReach = 1 << 30;
-  if (!CouldBePointer(address) || shadow::IsReadableOnHost(address)) return std::nullopt;
-  const std::optional<shadow::Range> gap = shadow::MapView().GapAround(address);
-  if (!gap) return std::nullopt;
-  return shadow::Range{address - std::min(kReach, address - gap->begin),
-                       address + std::min(kReach, gap->end - address)};
 }
 
 }  // namespace cushadow::launch

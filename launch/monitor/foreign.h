@@ -13,8 +13,4 @@ namespace cushadow::launch {
 // of.
 std::optional<shadow::Range> ForeignRange(Address address, const Context& context);
 
-// Not even the driver tells where the heap of malloc in kernels lies. This is the unknown memory
-// around an address that may be in it.
-std::optional<shadow::Range> PossibleHeapAround(Address address);
-
 }  // namespace cushadow::launch

@@ -7,14 +7,15 @@
 #include "base/per_process.h"
 #include "launch/coverage/coverage.h"
 #include "launch/driver/context.h"
+#include "launch/monitor/device_heap.h"
 #include "launch/monitor/posts.h"
 #include "report/suppressor.h"
 
 namespace cushadow::launch {
 
-void Inbox::AddPost(const abi::Post& post, uint32_t flags) {
+void Inbox::AddPost(const abi::Post& post, uint32_t flags, const HeapBlock& meant) {
   const Lock lock(mutex_);
-  added_posts_.emplace_back(post).flags = flags;
+  added_posts_.emplace_back(post, meant).first.flags = flags;
 }
 
 bool Inbox::IsNewlyListed(const abi::Post& post, bool retracted) {
@@ -50,7 +51,7 @@ bool Inbox::IsRepeat(const abi::Post& post, const PastLaunch& launch) {
   return !handled_.insert(absl::Hash<std::remove_const_t<decltype(identity)>>()(identity)).second;
 }
 
-void Inbox::Sort(const abi::Post& post, int device, Visit visit) {
+void Inbox::Sort(const abi::Post& post, int device, const HeapBlock& meant, Visit visit) {
   const std::optional<PastLaunch> launch = TheHistory().Find(post);
   const sass::SiteForm form = FormOf(post, launch);
   if (form.stray_call) {
@@ -62,15 +63,23 @@ void Inbox::Sort(const abi::Post& post, int device, Visit visit) {
   if (!launch && (post.flags & abi::kOutsideViews) != 0)
     return Retract(post, launch,
                    "it was forgotten before an access outside its views was reported");
+  if ((post.flags & abi::kOutsideHeap) != 0 && !AllMallocsWerePosted())
+    return NotePartlyChecked(post, launch, kHeapHasNoBounds);
   if (ProcessOptions().debug_shrink != 0) {
     if (launch && form.space != sass::MemoryAccess::Space::kShared)
       TheCoverage().NoteShrunk(launch->twin->name(), true);
     return;
   }
-  if (!launch || !IsRepeat(post, *launch)) visit(post, device, launch);
+  if (!launch || !IsRepeat(post, *launch)) visit(post, device, launch, meant);
 }
 
 void Inbox::Take(bool last, Visit visit) {
+  // Those that were added are sorted after all that twins had posted by then.
+  std::vector<std::pair<abi::Post, HeapBlock>> added;
+  {
+    const Lock lock(mutex_);
+    added.swap(added_posts_);
+  }
   std::vector<abi::Post> posts;
   for (const std::shared_ptr<Context>& context : AllContexts().All()) {
     posts.clear();
@@ -78,13 +87,9 @@ void Inbox::Take(bool last, Visit visit) {
       Notice("kernels found bad accesses faster than they could be reported; some are left out");
       TheCoverage().MarkIncomplete();
     }
-    for (const abi::Post& post : posts) Sort(post, context->device(), visit);
+    for (const abi::Post& post : posts) Sort(post, context->device(), {}, visit);
   }
-  {
-    const Lock lock(mutex_);
-    posts = std::exchange(added_posts_, {});
-  }
-  for (const abi::Post& post : posts) Sort(post, 0, visit);
+  for (const auto& [post, meant] : added) Sort(post, 0, meant, visit);
 }
 
 Inbox& TheInbox() { return PerProcess<Inbox>(); }

@@ -13,6 +13,7 @@
 #include "launch/driver/context.h"
 #include "launch/driver/streams.h"
 #include "launch/monitor/answers.h"
+#include "launch/monitor/device_heap.h"
 #include "launch/monitor/foreign.h"
 #include "launch/monitor/history.h"
 #include "launch/monitor/inbox.h"
@@ -69,7 +70,9 @@ struct Case {
     }
     ruling = shadow::Rule(map, question);
     own_ranges = shadow::OwnRanges(map, question);
-    was_freed = ruling.kind == Kind::kNotInMap && Twin::DeviceHeapInUse() &&
+    const bool has_unknown_memory =
+        Twin::DeviceHeapInUse() || (launch && launch->twin->layout().hazards.launches_kernels);
+    was_freed = ruling.kind == Kind::kNotInMap && has_unknown_memory &&
                 map.FreedBefore(question.first, map.Now());
   }
 
@@ -86,6 +89,7 @@ struct Dialogue {
   bool used_own_side = false;
   std::optional<abi::Post> went_across;
   int view_rulings = 0;
+  std::optional<size_t> heap_answered;  // See DeviceHeap::Rule.
 };
 
 class Answerer {
@@ -97,33 +101,43 @@ class Answerer {
       pause = std::min<std::chrono::microseconds>(pause + pause / 8, 2ms);
       Guarded([&] {
         for (const std::shared_ptr<Context>& context : AllContexts().All()) {
-          if (AnswerAll(*context)) pause = 16us;
+          if (AnswerAll(context)) pause = 16us;
         }
+        absl::erase_if(heaps_, [](const auto& each) { return each.first->destroyed(); });
       });
     }
   }
 
  private:
-  bool AnswerAll(Context& context) {
+  bool AnswerAll(const std::shared_ptr<Context>& context) {
+    DeviceHeap* const heap = Twin::DeviceHeapInUse() ? &heaps_[context] : nullptr;
+    const bool allocated = heap != nullptr && heap->ReadCalls(*context);
     std::vector<abi::Post> questions;
     // A twin whose question was overwritten asks again after this round.
-    const bool whole = context.questions().Collect(false, questions);
-    if (whole && questions.empty()) return false;
-    for (const abi::Post& question : questions) Answer(question, context);
-    EndRound(context.host_page());
+    const bool whole = context->questions().Collect(false, questions);
+    if (whole && questions.empty()) return allocated;
+    for (const abi::Post& question : questions) Answer(question, *context, heap);
+    EndRound(context->host_page());
     return true;
   }
 
-  void Answer(const abi::Post& post, Context& context) {
-    constexpr size_t kMaxDialogues = 4096;
+  // Only one that has long been idle is forgotten.
+  Dialogue& DialogueOf(uint32_t key) {
+    constexpr size_t kMaxDialogues = 2048;
+    if (dialogues_.size() >= kMaxDialogues) older_dialogues_ = std::exchange(dialogues_, {});
+    dialogues_.insert(older_dialogues_.extract(key));
+    return dialogues_[key];
+  }
+
+  void Answer(const abi::Post& post, Context& context, DeviceHeap* heap) {
     const uint32_t key =
         abi::KeyOf(post.launch, post.replay, post.descriptor & abi::kRangesOffsetMask);
-    if (dialogues_.size() >= kMaxDialogues) dialogues_.clear();
-    Dialogue& dialogue = dialogues_[key];
+    Dialogue& dialogue = DialogueOf(key);
     const std::optional<PastLaunch> launch = TheHistory().Find(post);
     Case asked(post, launch, context.device());
     if (launch) JudgeSides(post, *launch, asked, dialogue);
-    if (asked.ruling.kind == Kind::kNotInMap) LookBeyondMap(post, launch, asked, context);
+    if (asked.ruling.kind == Kind::kNotInMap)
+      LookBeyondMap(post, launch, asked, dialogue, context, heap);
     if (const std::string_view doubt = Doubt(asked); !doubt.empty()) {
       TheInbox().Retract(post, launch, doubt);
       dialogue.verdict = abi::kRestIsUnknown;
@@ -183,16 +197,35 @@ class Answerer {
   }
 
   static void LookBeyondMap(const abi::Post& post, const std::optional<PastLaunch>& launch,
-                            Case& asked, const Context& context) {
+                            Case& asked, Dialogue& dialogue, Context& context, DeviceHeap* heap) {
     const Address address(post.address);
     std::optional<shadow::Range> range = ForeignRange(address, context);
-    if (!range && Twin::DeviceHeapInUse() && !asked.was_freed) {
-      range = PossibleHeapAround(address);
-      if (range)
-        TheInbox().NotePartlyChecked(
-            post, launch, "its accesses to memory from malloc in a kernel have no bounds");
+    if (!range && !asked.was_freed) {
+      if (launch && launch->twin->layout().hazards.launches_kernels) {
+        range = UnknownMemoryAround(address);
+      } else if (heap != nullptr) {
+        range = AdmitInHeap(post, launch, dialogue, context, *heap);
+      }
     }
     if (range && Address(post.last) < range->end) asked.ruling = {Kind::kLegal, *range};
+  }
+
+  // As with views, a bad access goes ahead, and the class may then have all the memory around it.
+  static std::optional<shadow::Range> AdmitInHeap(const abi::Post& post,
+                                                  const std::optional<PastLaunch>& launch,
+                                                  Dialogue& dialogue, Context& context,
+                                                  DeviceHeap& heap) {
+    const shadow::Range access{Address(post.address), Address(post.last) + 1};
+    const DeviceHeap::Ruling ruling = heap.Rule(access, dialogue.heap_answered, context);
+    if (!ruling.legal.empty()) {
+      dialogue.admitted.AddAll(ruling.legal);
+      return *std::ranges::find_if(ruling.legal,
+                                   [&](shadow::Range each) { return each.Contains(access.begin); });
+    }
+    const std::optional<shadow::Range> around = UnknownMemoryAround(access.begin);
+    if (around && ruling.bad) TheInbox().AddPost(post, abi::kOutsideHeap, ruling.meant);
+    if (around && !ruling.bad) TheInbox().NotePartlyChecked(post, launch, kHeapHasNoBounds);
+    return around;
   }
 
   // Why the access cannot be judged, if so.
@@ -204,6 +237,8 @@ class Answerer {
   }
 
   absl::flat_hash_map<uint32_t, Dialogue> dialogues_;  // By abi::KeyOf.
+  absl::flat_hash_map<uint32_t, Dialogue> older_dialogues_;
+  absl::flat_hash_map<std::shared_ptr<Context>, DeviceHeap> heaps_;
 };
 
 }  // namespace

@@ -34,6 +34,7 @@ bool HasHostPointer(std::span<const std::byte> parameters) {
 
 SideEffects SideEffects::Of(const sass::Hazards& hazards, const Footprint& footprint,
                             std::span<const std::byte> parameters) {
+  if (hazards.launches_kernels) return Unknown();
   SideEffects effects;
   const sass::AccessKinds picked = footprint.picked();
   const sass::AccessKinds unknown = footprint.unknown();

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "launch/driver/devices.h"
 #include "launch/driver/driver.h"
+#include "launch/twins/descriptors.h"
 #include "sass/image/bytes.h"
 #include "shadow/map_view.h"
 
@@ -100,6 +101,26 @@ sass::SymbolAddresses Module::Addresses(const sass::Directory& directory,
     if (directory.HasFunction(symbol)) addresses[symbol] = address;
   }
   return addresses;
+}
+
+sass::SymbolAddresses Module::Descriptors(const std::string& parent,
+                                          const sass::Directory& directory,
+                                          const Context& context) {
+  auto* module = static_cast<CUmodule>(handle_);
+  if (is_library_ &&
+      CUSHADOW_DRIVER(cuLibraryGetModule)(&module, static_cast<CUlibrary>(handle_)) != CUDA_SUCCESS)
+    return {};
+  CUfunction function = nullptr;
+  const auto load = [&](const std::string& name) {
+    return CUSHADOW_DRIVER(cuModuleGetFunction)(&function, module, name.c_str()) == CUDA_SUCCESS;
+  };
+  sass::SymbolAddresses descriptors;
+  if (!load(parent)) return descriptors;  // A kernel gets its descriptor as its parent is loaded.
+  for (const auto& [symbol, name] : directory.launched) {
+    if (const auto address = load(name) ? DescriptorOf(function, context) : std::nullopt)
+      descriptors[symbol] = *address;
+  }
+  return descriptors;
 }
 
 void Module::FindFunctions(const Code* code, const std::shared_ptr<Context>& context) {

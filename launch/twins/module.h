@@ -42,6 +42,11 @@ class Module {
                                   const std::shared_ptr<Context>& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(rank::kBuild);
 
+  // Of the kernels that `parent` may launch, in the current context.
+  sass::SymbolAddresses Descriptors(const std::string& parent, const sass::Directory& directory,
+                                    const Context& context)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(rank::kBuild);
+
   // Reads functions' addresses from the variables that are initialised with them. Only the first
   // call for a context counts, and it must come before anything can change those: a launch, or
   // the program's learning where one is. Without code, no function will be known.

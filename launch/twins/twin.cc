@@ -25,10 +25,13 @@ constexpr std::array kSettableAttributes = {CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED
 using sass::kReservedShared;
 
 constinit std::atomic<bool> device_heap_in_use{false};
+constinit std::atomic<bool> heap_is_used_unseen{false};
 
 }  // namespace
 
 bool Twin::DeviceHeapInUse() { return device_heap_in_use.load(std::memory_order_relaxed); }
+
+bool Twin::HeapIsUsedUnseen() { return heap_is_used_unseen; }
 
 absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::string& name,
                                                   const std::shared_ptr<Context>& context,
@@ -39,15 +42,22 @@ absl::StatusOr<std::shared_ptr<Twin>> Twin::Build(Module& module, const std::str
   const bool may_load = may_load_into(*context);
   const auto found = module.CodeOf(name, *context, may_load);
   module.FindFunctions(found.value_or(nullptr), context);
-  if (found.ok() && (*found)->directory().UsesDeviceHeap(name)) device_heap_in_use = true;
+  const auto calls = found.ok() ? (*found)->directory().CallsOf(name) : sass::Directory::Calls();
+  if (calls.allocates) device_heap_in_use = true;
   if (!may_load)
     return absl::UnavailableError("its twin could not be loaded while other kernels kept running");
   CUSHADOW_ASSIGN_OR_RETURN(Code* const code, found);
   sass::Linkage linkage{module.Addresses(code->directory(), context), called, !variant.bare};
+  if (calls.launches)
+    linkage.addresses.merge(module.Descriptors(name, code->directory(), *context));
   auto twin = BuildFrom(module, *code, name, context, linkage, variant);
-  if (twin.ok() || code->directory().function_slots.empty()) return twin;
-  linkage.guesses = false;  // The obstacle may be in a function that it never calls.
-  return BuildFrom(module, *code, name, context, linkage, variant);
+  if (!twin.ok() && !code->directory().function_slots.empty()) {
+    linkage.guesses = false;  // The obstacle may be in a function that it never calls.
+    twin = BuildFrom(module, *code, name, context, linkage, variant);
+  }
+  if (calls.allocates && (calls.launches || !twin.ok() || !(*twin)->layout().has_checks()))
+    heap_is_used_unseen = true;
+  return twin;
 }
 
 absl::StatusOr<std::shared_ptr<Twin>> Twin::BuildFrom(Module& module, Code& code,

@@ -42,8 +42,10 @@ class Twin {
                                                      MayLoad may_load_into)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(rank::kBuild);
 
-  // Whether some kernel that has run can call malloc, whose blocks we cannot see.
+  // Whether some kernel that has run can call malloc.
   static bool DeviceHeapInUse();
+  // The same, for one that does not post its calls.
+  static bool HeapIsUsedUnseen();
 
   // Null only if the kernel has nothing to check: then the original is as checked as can be.
   CUfunction function() const { return function_; }

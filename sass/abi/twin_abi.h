@@ -61,6 +61,12 @@ inline constexpr uint32_t kUnjudged = 1;  // No answer settled the access, so it
 inline constexpr uint32_t kBesideGood = 2;
 // The host made this post of a question, whose access leaves its views.
 inline constexpr uint32_t kOutsideViews = 4;
+// The same, for an access that is in no block from malloc in a kernel.
+inline constexpr uint32_t kOutsideHeap = 8;
+
+// The post of a call of malloc has the block as its address, and the size as its `last`.
+inline constexpr uint64_t kFreed = UINT64_MAX;       // The size, for a call of free.
+inline constexpr uint32_t kMostHeapCalls = 1 << 20;  // Later ones are not posted.
 
 constexpr uint32_t SealFactor(uint32_t offset) {
   const uint32_t mixed = (offset + 1) * 0x9e3779b1;
@@ -142,6 +148,7 @@ inline constexpr std::array<int, 2> kSampleShifts{7, 13};
 struct HostPage {
   std::array<Post, kMailboxPosts> posts;
   std::array<Post, kMailboxPosts> questions;
+  std::array<Post, kMailboxPosts> heap_calls;
   std::array<MapNode, kAnswerNodes> nodes;
   std::array<Answer, 1 << kAnswerBits> answers;
   std::array<Notes, kNoteRows> notes;
@@ -164,6 +171,7 @@ struct DevicePage {
   uint32_t last_posted;  // One more than the lower word of a launch. See Variant::posts_once.
   uint32_t asserted;
   std::array<uint32_t, kTracedBlocks> traced;  // Counts each traced block's events.
+  uint32_t heap_tickets;
 };
 
 // For the slow path, a half-open range. For the fast path, the first and last good value of an

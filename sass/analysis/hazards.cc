@@ -54,6 +54,8 @@ Hazards HazardsOf(const Kernel& kernel, const FlowGraph& graph) {
     hazards.polls |= (kernel.effects[site.index].writes << (kRegisterIds - kFirstPred)).any() &&
                      MayRepeat(graph, site.index);
   }
+  if (kernel.launches_kernels)
+    hazards.launches_kernels = hazards.asserts = hazards.signals = hazards.polls = true;
   return hazards;
 }
 

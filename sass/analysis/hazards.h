@@ -19,6 +19,7 @@ struct Hazards {
   bool polls = false;
   // The kernel prints, allocates, writes surfaces or calls unknown code.
   bool acts_outside = false;
+  bool launches_kernels = false;  // Those run as they are, and may do anything.
   bool has_barriers = false;
   bool has_masks = false;  // The kernel names the threads of a warp that are to meet.
   Unmodelled unmodelled = Unmodelled::kNo;

@@ -6,10 +6,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "sass/analysis/children.h"
 #include "sass/analysis/constant_indices.h"
 #include "sass/analysis/linker.h"
 #include "sass/image/bytes.h"
 #include "sass/image/call_graph.h"
+#include "sass/image/driver_functions.h"
 #include "sass/isa/opcodes.h"
 
 namespace cushadow::sass {
@@ -36,6 +38,7 @@ class Decoder {
   absl::StatusOr<Kernel> Decode(std::string_view name) && {
     CUSHADOW_RETURN_IF_ERROR(FindSections(name));
     CUSHADOW_RETURN_IF_ERROR(LinkCode(linkage_, kernel_));
+    CUSHADOW_RETURN_IF_ERROR(AdoptChildrensNeeds(kernel_));
     CUSHADOW_RETURN_IF_ERROR(ReadAttributes());
     CUSHADOW_RETURN_IF_ERROR(ReadRelocations());
     for (Index i = 0; i < kernel_.code.size(); ++i) CUSHADOW_RETURN_IF_ERROR(ReadInstruction(i));
@@ -149,13 +152,17 @@ class Decoder {
   absl::Status ReadDriverCall(uint32_t symbol) {
     constexpr std::string_view kGridSync = "__cuda_syscall_CGS_sync";
     constexpr auto kReturning =
-        std::to_array<std::string_view>({"vprintf", "malloc", "free", "cudaGraphSetConditional",
+        std::to_array<std::string_view>({"vprintf", "cudaGraphSetConditional",
                                          "__cuda_syscall_CGS_get_intrinsic_handle", kGridSync});
     const std::string_view name = cubin_.symbols()[symbol].name;
+    const bool of_heap = IsMalloc(name) || IsFree(name);
     if (name == "__assertfail") {
       kernel_.asserts = true;
-    } else if (std::ranges::count(kReturning, name) != 0 || IsDriversCopy(name)) {
+    } else if (std::ranges::count(kReturning, name) != 0 || IsDriversCopy(name) || of_heap ||
+               IsDeviceRuntime(name)) {
       kernel_.calls_unknown_code = true;
+      kernel_.uses_heap |= of_heap;
+      kernel_.launches_kernels |= IsDeviceRuntime(name);
       kernel_.syncs_by_call |= name == kGridSync;
     } else {
       return Refuse(absl::StrCat("it calls ", name, ", which is outside the kernel"));
@@ -173,7 +180,7 @@ class Decoder {
       const Index index = relocation.offset / kInstructionBytes;
       if (!kernel_.IsReturnAddress(relocation) &&
           !kernel_.copied_functions.contains(relocation.symbol))
-        CUSHADOW_RETURN_IF_ERROR(CheckAddressOf(relocation.symbol));
+        CUSHADOW_RETURN_IF_ERROR(CheckAddressOf(relocation));
       if (kernel_.code[index].op() == Op::kCallAbsolute) {
         if (IsDriversCopy(cubin_.symbols()[relocation.symbol].name))
           return Refuse("it has the driver make a copy, in an unknown way");
@@ -187,12 +194,17 @@ class Decoder {
   }
 
   // The driver tells no function's address; only a variable that holds it does.
-  absl::Status CheckAddressOf(uint32_t symbol) const {
+  absl::Status CheckAddressOf(const Cubin::Relocation& relocation) const {
+    const uint32_t symbol = relocation.symbol;
     const Cubin::Symbol& function = cubin_.symbols()[symbol];
-    if (!function.IsOwnFunction() || linkage_.addresses.contains(symbol)) return absl::OkStatus();
-    return Refuse(cubin_.FindKernel(function.name)
-                      ? "it takes the address of a kernel, to launch it"
-                      : "it takes the address of a separately compiled function");
+    if (!function.IsOwnFunction()) return absl::OkStatus();
+    const bool known = linkage_.addresses.contains(symbol);
+    if (!cubin_.FindKernel(function.name))
+      return known ? absl::OkStatus()
+                   : Refuse("it takes the address of a separately compiled function");
+    return known && relocation.IsDescriptor()
+               ? absl::OkStatus()
+               : Refuse("it takes the address of a kernel, which cannot be found");
   }
 
   void ReadStrayCall(Index index) {
@@ -281,7 +293,7 @@ class Decoder {
     }
     const auto address = kernel_.bank_addresses.find(offset);
     return bank == kAddressBank && address != kernel_.bank_addresses.end()
-               ? CheckAddressOf(address->second.symbol)
+               ? CheckAddressOf(address->second)
                : absl::OkStatus();
   }
 
@@ -333,6 +345,7 @@ class Decoder {
 Linkage Linkage::Invented(const Cubin& cubin) {
   std::vector<uint32_t> symbols = cubin.UniquelyNamedVariables();
   for (const FunctionSlot& slot : FunctionSlots(cubin)) symbols.push_back(slot.function);
+  for (const uint32_t kernel : LaunchedKernels(cubin)) symbols.push_back(kernel);
   Linkage linkage;
   for (const uint32_t symbol : symbols) linkage.addresses[symbol] = uint64_t{symbol + 1} << 32;
   return linkage;

@@ -56,8 +56,8 @@ struct Site {
   }
 };
 
-// Where the original module keeps its variables and functions, by symbol, as far as that is known.
-// The twin uses those, not copies.
+// Where the original module keeps its variables, its functions and its kernels' descriptors, by
+// symbol, as far as that is known. The twin uses those, not copies.
 using SymbolAddresses = absl::flat_hash_map<uint32_t, uint64_t>;
 
 struct Linkage {
@@ -125,6 +125,9 @@ struct Kernel {
   // original's.
   std::vector<Index> constant_window_reads;
   bool asserts = false;
+  bool uses_heap = false;  // It calls malloc or free.
+  bool launches_kernels = false;
+  uint32_t children_stack = 0;        // The most bytes that any of those needs.
   bool syncs_by_call = false;         // It has the driver synchronise its grid.
   bool calls_unknown_code = false;    // Such as printf, which return and use any register.
   bool reads_user_constants = false;  // From the twin's own bank.

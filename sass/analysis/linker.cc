@@ -8,6 +8,7 @@
 #include "sass/analysis/likely_targets.h"
 #include "sass/image/bytes.h"
 #include "sass/image/call_graph.h"
+#include "sass/image/driver_functions.h"
 #include "sass/isa/encode.h"
 
 namespace cushadow::sass {
@@ -169,7 +170,9 @@ class Linker {
     }
     std::set<uint32_t> targets;
     for (const CallGraphRow& row : rows) {
-      if (row.kind == kHasPrototype && prototypes.contains(row.other)) targets.insert(row.function);
+      if (row.kind == kHasPrototype && prototypes.contains(row.other) &&
+          !cubin_.FindKernel(cubin_.symbols()[row.function].name))
+        targets.insert(row.function);
     }
     return targets;
   }
@@ -250,10 +253,6 @@ class Linker {
 };
 
 }  // namespace
-
-bool IsDriversCopy(std::string_view name) {
-  return name.starts_with("__cuda_syscall_cp_async_bulk");
-}
 
 absl::Status LinkCode(const Linkage& linkage, Kernel& kernel) {
   return Linker(linkage, kernel).Link();

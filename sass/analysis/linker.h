@@ -14,8 +14,4 @@ namespace cushadow::sass {
 // Given the kernel's symbol and attributes, fills in its code, parts, relocations and stray calls.
 absl::Status LinkCode(const Linkage& linkage, Kernel& kernel);
 
-// From sm_120 on, a bulk copy or a tile goes through such a function if it is a multicast, or is to
-// another block's shared memory. The kernel makes a copy to its own block's by itself.
-bool IsDriversCopy(std::string_view name);
-
 }  // namespace cushadow::sass

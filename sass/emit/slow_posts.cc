@@ -117,6 +117,13 @@ void SlowPosts::PostBad() {
   });
 }
 
+void SlowPosts::PostHeapCall() {
+  LoadHeader(k64, y_, offsetof(LaunchHeader, device_page));
+  out_.Emit(LoadGlobal(k32, Scope::kSystem, w_, y_, offsetof(DevicePage, heap_tickets)));
+  out_.Emit(Setp(kLeader, kLt, w_, Imm{abi::kMostHeapCalls}));
+  IfAny(kLeader, [&] { Post(offsetof(HostPage, heap_calls), offsetof(DevicePage, heap_tickets)); });
+}
+
 // Most warps find the note claimed in their own cache, and make no atomic access.
 void SlowPosts::Note() {
   const Reg place = w_.high();

@@ -21,6 +21,9 @@ class SlowPosts : SlowWriter {
   // launch has written that one.
   void Note();
 
+  // Every active thread posts address_ and last_. Overwrites last_.
+  void PostHeapCall();
+
   // Leaves kLeader set in the first of these threads. Overwrites only x_ and kTest.
   void ChooseLeader(Pred among);
 

@@ -1,9 +1,11 @@
 #include "sass/image/call_graph.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
 #include "sass/image/bytes.h"
+#include "sass/image/driver_functions.h"
 
 namespace cushadow::sass {
 
@@ -45,6 +47,17 @@ std::vector<FunctionSlot> FunctionSlots(const Cubin& cubin) {
     }
   }
   return slots;
+}
+
+std::set<uint32_t> LaunchedKernels(const Cubin& cubin) {
+  std::set<uint32_t> kernels;
+  if (std::ranges::none_of(cubin.symbols(), IsDeviceRuntime, &Cubin::Symbol::name)) return kernels;
+  for (uint32_t section = 0; section < cubin.sections().size(); ++section) {
+    for (const Cubin::Relocation& relocation : cubin.RelocationsOf(section)) {
+      if (relocation.IsDescriptor()) kernels.insert(relocation.symbol);
+    }
+  }
+  return kernels;
 }
 
 }  // namespace cushadow::sass

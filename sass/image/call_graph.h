@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "sass/image/cubin.h"
@@ -32,5 +33,8 @@ struct FunctionSlot {
 };
 
 std::vector<FunctionSlot> FunctionSlots(const Cubin& cubin);
+
+// The symbols of the kernels that the cubin's code may launch.
+std::set<uint32_t> LaunchedKernels(const Cubin& cubin);
 
 }  // namespace cushadow::sass

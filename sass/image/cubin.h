@@ -44,11 +44,17 @@ class Cubin {
   struct Relocation {
     static constexpr uint32_t kAddress64 = 2, kGeneric64 = 4;
     static constexpr uint32_t kImmediateLow = 56, kImmediateHigh = 57;
+    // The same, for the address by which one kernel launches another.
+    static constexpr uint32_t kDescriptorLow = 62, kDescriptorHigh = 63;
 
     uint64_t offset;
     uint32_t symbol;  // A valid index.
     uint32_t type;
     int64_t addend;
+
+    bool IsDescriptor() const { return type == kDescriptorLow || type == kDescriptorHigh; }
+    bool IsLow() const { return type == kImmediateLow || type == kDescriptorLow; }
+    bool IsHigh() const { return type == kImmediateHigh || type == kDescriptorHigh; }
   };
 
   static absl::StatusOr<std::unique_ptr<Cubin>> Parse(std::string bytes);

@@ -19,15 +19,22 @@ struct Directory {
     std::optional<uint64_t> bank_offset;  // Of a __constant__ one.
   };
 
+  // What a kernel may do through the driver.
+  struct Calls {
+    bool allocates = false;  // Itself, or in a kernel that it launches.
+    bool launches = false;
+  };
+
   static Directory Of(const Cubin& cubin);
 
   bool HasKernel(std::string_view name) const;
-  bool UsesDeviceHeap(std::string_view kernel) const;
+  Calls CallsOf(std::string_view kernel) const;
   bool HasFunction(uint32_t symbol) const;
 
-  std::map<std::string, bool> kernels;     // Whether each calls malloc, by its name's digest.
-  std::map<uint32_t, Variable> variables;  // By symbol, unless they have a namesake.
-  std::vector<uint32_t> functions;         // Their symbols, in order.
+  std::map<std::string, Calls> kernels;      // By their name's digest.
+  std::map<uint32_t, std::string> launched;  // The names of those that kernels launch, by symbol.
+  std::map<uint32_t, Variable> variables;    // By symbol, unless they have a namesake.
+  std::vector<uint32_t> functions;           // Their symbols, in order.
   std::vector<FunctionSlot> function_slots;
 };
 

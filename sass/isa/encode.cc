@@ -380,6 +380,10 @@ Instruction DeviceFence() {
 
 Instruction ErrorBarrier() { return Make(Op::kErrbar, Form::kImmReg).Stall(kMaxStall); }
 
+Instruction LoadProgramCounter(Reg dest) {
+  return Make(Op::kLepc, Form::kImmReg).Set(field::kDest, dest.index);
+}
+
 Instruction Exit() { return Control(Op::kExit); }
 
 Instruction Branch() { return Control(Op::kBra); }
@@ -421,6 +425,8 @@ Instruction ForArchitecture(Instruction built, const Architecture& architecture)
   } else if (architecture.scope_and_strength &&
              (op == Op::kLdg || op == Op::kStg || op == Op::kAtomg)) {
     SplitOrder(instruction);
+  } else if (op == Op::kLepc && !architecture.relative_lepc) {
+    instruction.Set(field::kForm, static_cast<int>(Form::kRegReg));
   } else if (op == Op::kR2ur && architecture.late_r2ur) {
     instruction.Set(field::kOpcode, static_cast<int>(Op::kR2urLate));
   }

@@ -70,6 +70,8 @@ Instruction ReadSpecial(Reg dest, SpecialRegister source);
 // Nanoseconds, into a pair.
 Instruction ReadTime(Reg dest);
 Instruction ReadClusterSize(Reg dest);
+// Into a pair: the next instruction's address or, without Architecture::relative_lepc, its own.
+Instruction LoadProgramCounter(Reg dest);
 
 Instruction UMov(UReg dest, Imm value);
 Instruction ToUniform(UReg dest, Reg source);

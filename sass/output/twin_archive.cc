@@ -38,7 +38,7 @@ CUSHADOW_MEMBERS(TwinLayout, variant, hazards, parameters, base, original_bytes,
 CUSHADOW_MEMBERS(TwinImage, cubin, address_uses, layout, copies, constants, slow_sites)
 CUSHADOW_MEMBERS(FunctionSlot, variable, offset, function)
 CUSHADOW_MEMBERS(Directory::Variable, name, bytes, bank_offset)
-CUSHADOW_MEMBERS(Directory, kernels, variables, functions, function_slots)
+CUSHADOW_MEMBERS(Directory, kernels, launched, variables, functions, function_slots)
 
 template <class T>
 concept HasMembers = requires(T value) {

@@ -90,6 +90,7 @@ std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, const TwinLayo
         if (stack && !unbounded && layout.has_checks())
           value +=
               frame::kBytes + (layout.remembers_tensor_maps ? frame::kFittingTensorMapBytes : 0);
+        if (stack) value = std::max(value, kernel.children_stack);
       }
       attribute.words[0] = Mapped(symbols, attribute.words[0]);
       if (attribute.words[0] == 0) continue;

@@ -89,6 +89,8 @@ class CubinWriter {
     }
     // Blackwell's cubins hold each kernel a second time, in a form that the driver might prefer.
     if (name.starts_with(".nv.merc") || name.starts_with(".nv.capmerc")) return false;
+    // The driver reads the version of the device's runtime from a variable.
+    if (name == ".nv.global.init" && kernel_.launches_kernels) return true;
     if (name.starts_with(".nv.global")) {
       return std::ranges::any_of(copies_, [&](const auto& copy) {
         return cubin_.symbols()[copy.first].entry.st_shndx == index;
@@ -122,7 +124,7 @@ class CubinWriter {
     }
   }
 
-  // The twin is one function, so only its calls into the driver are left.
+  // The twin is one function, so only its calls into the driver are left, and its children's.
   std::string CallGraph() const {
     using Pair = std::array<uint32_t, 2>;
     std::set<uint32_t> callees;
@@ -132,6 +134,12 @@ class CubinWriter {
       if (row.kind == CallGraphRow::Kind::kCalls && caller != kernel_.parts.end() &&
           row.other < new_symbol_.size() && !cubin_.symbols()[row.other].IsDefined()) {
         callees.insert(new_symbol_[row.other]);
+      }
+    }
+    for (const Attribute& each : kernel_.attributes) {
+      if (each.id != AttributeId::kExterns || !kernel_.launches_kernels) continue;
+      for (const uint32_t symbol : each.words) {
+        if (!cubin_.symbols()[symbol].IsDefined()) callees.insert(new_symbol_[symbol]);
       }
     }
     std::string graph;

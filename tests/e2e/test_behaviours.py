@@ -86,12 +86,6 @@ def test_threads_launch_at_once(run):
     assert (result.status, counts(result)) == (0, (200, 200))
 
 
-def test_device_heap_is_listed_not_reported(gpu):
-    result = gpu.checked(PYTHON, SCRIPT, "heap")
-    assert (result.status, result.stdout, counts(result)) == (0, "[9]\n", (1, 1)), result
-    assert "malloc in a kernel" in result.summary["partly_checked"][0]["reason"]
-
-
 def test_finding_arrives_without_a_synchronisation(gpu):
     result = gpu.checked("timeout", 30, PYTHON, SCRIPT, "never_waits")
     assert (result.finding["kind"], result.summary["incomplete"]) == ("out-of-bounds", False)

@@ -10,7 +10,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, CUSHADOW
+from builds import NVCC, needs_nvcc
+from conftest import BUILD, CUSHADOW, ROOT
 
 ARCHITECTURES = [75, 80, 86, 87, 88, 89, 90, 100, 103, 107, 110, 120, 121]
 NVDISASM = os.environ.get("NVDISASM") or shutil.which("nvdisasm")
@@ -136,6 +137,19 @@ def test_separately_compiled_functions(tmp_path, architecture):
     }
     (by_table,) = (k for k in kernels if k["kernel"] == "by_table")
     assert "_Z5StorePiii" in {site.get("function") for site in by_table["sites"]}
+
+
+@needs_nvcc
+@needs_nvdisasm
+@pytest.mark.parametrize("architecture", [80, 120])
+@pytest.mark.parametrize("source", ["kernels/heap.cu", "programs/parent_overrun.cu"])
+def test_kernels_that_allocate_or_launch(tmp_path, source, architecture):
+    cubin = tmp_path / "kernels.cubin"
+    link = ["-rdc=true", "-dlink"] if "parent" in source else []
+    flags = [f"-arch=sm_{architecture}", *link, "-cubin", "-o", cubin]
+    subprocess.run([NVCC, *flags, ROOT / "tests" / source], check=True)
+    kernels = check_against_nvdisasm(cubin, tmp_path, 3)
+    assert kernels and all(kernel["checkable"] for kernel in kernels)
 
 
 def test_fatbin_and_program():

@@ -57,7 +57,10 @@ void Execute(Grid grid, const Memory& memory);
 inline constexpr int kLanes = 32;
 inline constexpr uint32_t kStackTop = 0xfffdc0;
 inline constexpr uint64_t kCodeWindow = uint64_t{0x7e00} << 32;
+// The driver's functions.
 inline constexpr uint64_t kAssertFail = kCodeWindow - 16;
+inline constexpr uint64_t kMalloc = kCodeWindow - 32;
+inline constexpr uint64_t kFree = kCodeWindow - 48;
 inline constexpr uint64_t kSharedWindow = uint64_t{0xa000} << 32;
 inline constexpr uint64_t kLocalWindow = uint64_t{0xa001} << 32;
 inline constexpr uint64_t kParameterWindow = uint64_t{0xa002} << 32;

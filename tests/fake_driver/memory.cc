@@ -83,6 +83,7 @@ std::optional<Memory::Found> Memory::Ask(uint64_t address) const {
 }
 
 std::byte* Memory::Translate(uint64_t address, uint64_t bytes) const {
+  if (std::byte* in_heap = heap_.Translate(address, bytes)) return in_heap;
   uint64_t begin = 0;
   uint64_t size = 0;
   if (!RangeOf(address + bytes - 1, begin, size) || !RangeOf(address, begin, size)) return nullptr;

@@ -7,6 +7,8 @@
 #include <optional>
 #include <vector>
 
+#include "heap.h"
+
 namespace cushadow::fake {
 
 // The memory that the fake GPU can reach. As with the real driver, device addresses are reserved
@@ -34,6 +36,9 @@ class Memory {
   // The address that was last given back at this size, or a fresh one. 0 if there are none left.
   uint64_t Reserve(uint64_t bytes);
   void GiveBack(uint64_t address, uint64_t bytes) { spare_[bytes].push_back(address); }
+
+  // Of malloc in kernels, which no query of the driver's knows.
+  Heap& heap() const { return heap_; }
 
   uint64_t mapped_bytes() const { return mapped_bytes_; }
   const Origin& OriginOf(uint64_t begin) const { return mappings_.at(begin).origin; }
@@ -64,6 +69,7 @@ class Memory {
   uint64_t used_ = 0;
   uint64_t mapped_bytes_ = 0;
   std::byte* backing_;
+  mutable Heap heap_;
   std::map<uint64_t, std::vector<uint64_t>> spare_;
   mutable std::mutex changing_;  // The mappings.
   std::map<uint64_t, Mapping> mappings_;

@@ -21,8 +21,10 @@ using cushadow::sass::Cubin;
 // Zero for what is the driver's own.
 uint64_t AddressOf(const CUmod_st& module, const Cubin::Relocation& relocation) {
   const Elf64_Sym& symbol = module.cubin->symbols()[relocation.symbol].entry;
-  if (module.cubin->symbols()[relocation.symbol].name == "__assertfail")
-    return cushadow::fake::kAssertFail;
+  const std::string_view name = module.cubin->symbols()[relocation.symbol].name;
+  if (name == "__assertfail") return cushadow::fake::kAssertFail;
+  if (name == "malloc") return cushadow::fake::kMalloc;
+  if (name == "free") return cushadow::fake::kFree;
   const uint64_t offset = symbol.st_value + relocation.addend;
   if (module.code_offsets.contains(symbol.st_shndx))
     return cushadow::fake::kCodeWindow + module.code_offsets.at(symbol.st_shndx) + offset;

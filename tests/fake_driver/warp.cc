@@ -228,6 +228,31 @@ class Warp {
     if (++barrier.arrived == threads) barrier = {0, barrier.meetings + 1};
   }
 
+  static uint64_t Displaced(const Instruction& instruction, Index at) {
+    return kCodeWindow + uint64_t{at + 1} * kInstructionBytes + instruction.Displacement();
+  }
+
+  void Jump(Thread& thread, const Lane& lane, uint64_t address) {
+    if (address == kAssertFail) {
+      std::cerr << "fake driver: thread " << thread.index << ": Assertion failed.\n";
+      around_.grid.asserted = true;
+      thread.state = State::kExited;
+      return;
+    }
+    if (address == kMalloc || address == kFree) {
+      constexpr int kArgument = 4, kLastOfCallee = 15, kReturnAddress = 20;
+      Heap& heap = around_.memory.heap();
+      const uint64_t block = address == kMalloc ? heap.Allocate(lane.Pair(kArgument)) : 0;
+      if (address == kFree) heap.Free(lane.Pair(kArgument));
+      for (int id = kArgument; id <= kLastOfCallee; ++id) lane.Register(id) = 0xdeadbeef;
+      lane.Register(kArgument) = block;
+      lane.Register(kArgument + 1) = block >> 32;
+      address = lane.Pair(kReturnAddress);
+    }
+    if (address - kCodeWindow >= around_.grid.code.size()) throw Fault("a jump leads to no code");
+    thread.next = (address - kCodeWindow) / kInstructionBytes;
+  }
+
   bool Steer(const Instruction& instruction, Index at, uint32_t enabled) {
     const std::string_view name = Describe(instruction)->name;
     if (Describe(instruction)->Is(trait::kOrdered) && Describe(instruction)->Is(trait::kPredIn) &&
@@ -245,17 +270,8 @@ class Warp {
         (name == "RET" && !instruction.HasDisplacement())) {
       if (name == "CALL" && instruction.form() != Form::kRegReg) return false;
       Each(enabled, [&](Thread& thread) {
-        const uint64_t address =
-            Lane(around_, thread, instruction).Pair(instruction.Int(field::kSourceA));
-        if (address == kAssertFail) {
-          std::cerr << "fake driver: thread " << thread.index << ": Assertion failed.\n";
-          around_.grid.asserted = true;
-          thread.state = State::kExited;
-          return;
-        }
-        if (address - kCodeWindow >= around_.grid.code.size())
-          throw Fault("a jump leads to no code");
-        thread.next = (address - kCodeWindow) / kInstructionBytes;
+        const Lane lane(around_, thread, instruction);
+        Jump(thread, lane, lane.Pair(instruction.Int(field::kSourceA)));
       });
     } else if (name == "BRA" || name == "RET" || instruction.op() == Op::kCall ||
                instruction.IsJumpTable()) {
@@ -264,8 +280,12 @@ class Warp {
         base = instruction.Int(field::kSourceA);
       if (name == "BRXU") base = Id(instruction.Uniform(field::kSourceA));
       Each(enabled, [&](Thread& thread) {
-        const uint64_t offset = base == Id(kRZ) ? 0 : Lane(around_, thread, instruction).Pair(base);
-        thread.next = TargetOf(instruction, at) + offset / kInstructionBytes;
+        const Lane lane(around_, thread, instruction);
+        Jump(thread, lane, Displaced(instruction, at) + (base == Id(kRZ) ? 0 : lane.Pair(base)));
+      });
+    } else if (name == "LEPC") {
+      Each(enabled, [&](Thread& thread) {
+        Lane(around_, thread, instruction).SetResult(Displaced(instruction, at), 2);
       });
     } else if (name == "BPT") {
       if (enabled != 0) throw Stop{CUDA_ERROR_LAUNCH_FAILED};
@@ -297,10 +317,10 @@ class Warp {
           throw Stop{CUDA_ERROR_ILLEGAL_INSTRUCTION};
       });
     } else {
-      constexpr std::array kIgnored = {"NOP",          "YIELD",   "DEPBAR",   "LDGDEPBAR",
-                                       "MEMBAR",       "ERRBAR",  "WARPSYNC", "FENCE",
-                                       "UTMACMDFLUSH", "CCTL",    "LEPC",     "UTMACCTL",
-                                       "CGAERRBAR",    "ACQBULK", "PREEXIT",  "ENDCOLLECTIVE"};
+      constexpr std::array kIgnored = {"NOP",          "YIELD",   "DEPBAR",       "LDGDEPBAR",
+                                       "MEMBAR",       "ERRBAR",  "WARPSYNC",     "FENCE",
+                                       "UTMACMDFLUSH", "CCTL",    "UTMACCTL",     "CGAERRBAR",
+                                       "ACQBULK",      "PREEXIT", "ENDCOLLECTIVE"};
       return std::ranges::find(kIgnored, name) != kIgnored.end();
     }
     return true;

@@ -501,13 +501,6 @@ KERNEL add_halves(unsigned* words, int last, unsigned short low, unsigned short 
   asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(words + last), "r"(both) : "memory");
 }
 
-KERNEL use_heap(int* out) {
-  auto* volatile block = static_cast<int*>(malloc(sizeof(int)));
-  *block = 9;
-  *out = *block;
-  free(block);
-}
-
 KERNEL wait_for(const volatile int* flag) {
   while (*flag == 0) __nanosleep(1000);
 }

@@ -3,17 +3,6 @@
 
 __global__ void Add(int* const* indirect, int amount) { (*indirect)[threadIdx.x] += amount; }
 
-__global__ void Parent(int* const* indirect) {
-  Add<<<1, 32, 0, cudaStreamTailLaunch>>>(indirect, 2);
-}
-PROGRAM(kernel_is_launched_by_the_host_and_by_a_kernel) {
-  int* data = Counting(32);
-  int** indirect = OnDevice<int*>({data});
-  Add<<<1, 32>>>(indirect, 1);
-  Parent<<<1, 1>>>(indirect);
-  return Digest(data, 32);
-}
-
 __global__ void Again(const int* data) {
   if (data[0] < 5) cudaGraphLaunch(cudaGetCurrentGraphExec(), cudaStreamGraphTailLaunch);
 }
@@ -81,13 +70,17 @@ PROGRAM(first_launch_releases_a_spinning_kernel) {
   return Digest(flag, 2);
 }
 
-__global__ void Allocate(int** indirect) { *indirect = new int[32](); }
-__global__ void Drain(int* out, int* heap) { out[threadIdx.x] = heap[threadIdx.x]; }
-PROGRAM(memory_from_new_in_a_kernel) {
-  int *out = Counting(32), **indirect = PinnedZeros<int*>(1);
-  Allocate<<<1, 1>>>(indirect);
-  Add<<<1, 32>>>(indirect, 4);
-  OK(cudaDeviceSynchronize());
-  Drain<<<1, 32>>>(out, *indirect);
-  return Digest(out, 32);
+__global__ void Churn(int* sums) {
+  const int own = blockIdx.x * blockDim.x + threadIdx.x;
+  for (int count = 1; count <= 40; ++count) {
+    volatile int* block = new int[count];
+    block[count - 1] = own;
+    sums[own] += block[count - 1];
+    delete[] block;
+  }
+}
+PROGRAM(more_calls_of_malloc_than_can_be_followed) {
+  int* sums = Counting(1 << 14);
+  Churn<<<128, 128>>>(sums);
+  return Digest(sums, 1 << 14);
 }

@@ -103,12 +103,6 @@ def threads(gpu):
     print(sorted(results.items()))
 
 
-def heap(gpu):
-    out = zeros(1)
-    gpu.launch("use_heap", 1, 1, out)
-    print(read(out, 1))
-
-
 def never_waits(gpu):
     gpu.launch("fill", 1, 32, zeros(8), 9, 0)
     time.sleep(60)

@@ -143,6 +143,13 @@ TEST_P(Encode, BranchesReachTheirTargets) {
   EXPECT_EQ(listed[3].text, "RET.REL.NODEC R4 0x0");
 }
 
+TEST_P(Encode, ProgramCounterIsLoaded) {
+  const std::vector<test::Listed> listed = test::Disassemble(
+      std::vector{ForArchitecture(LoadProgramCounter(kR4), architecture_)}, GetParam());
+  ASSERT_EQ(listed.size(), 1);
+  EXPECT_EQ(listed[0].text, GetParam() < 90 ? "LEPC R4" : "LEPC R4, 0x10");
+}
+
 TEST(Instruction, RefusesAValueThatDoesNotFit) {
   EXPECT_THROW(LoadConstant(k32, kR4, 0x8000, kR9), std::out_of_range);
 }
