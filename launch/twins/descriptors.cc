@@ -43,14 +43,17 @@ uint64_t WordOf(CUfunction function, Place place) {
   return HostWord(Address(HostWord(Address(function) + place.outer)) + place.inner);
 }
 
-std::vector<Place> PlacesIn(CUmodule sample, const Context& context) {
+// Unloading the sample would wait for running kernels, so it ends with its context.
+std::vector<Place> LearnPlaces(const Context& context) {
   constexpr uint64_t kOuterBytes = 2048;
   constexpr uint64_t kInnerBytes = 256;
+  CUmodule sample = nullptr;
   CUfunction first = nullptr;
   CUfunction second = nullptr;
   CUdeviceptr table = 0;
   size_t bytes = 0;
-  if (CUSHADOW_DRIVER(cuModuleGetFunction)(&first, sample, "first") != CUDA_SUCCESS ||
+  if (CUSHADOW_DRIVER(cuModuleLoadData)(&sample, kSamplePtx) != CUDA_SUCCESS ||
+      CUSHADOW_DRIVER(cuModuleGetFunction)(&first, sample, "first") != CUDA_SUCCESS ||
       CUSHADOW_DRIVER(cuModuleGetFunction)(&second, sample, "second") != CUDA_SUCCESS ||
       CUSHADOW_DRIVER(cuModuleGetGlobal)(&table, &bytes, sample, "descriptors") != CUDA_SUCCESS)
     return {};
@@ -69,13 +72,10 @@ std::vector<Place> PlacesIn(CUmodule sample, const Context& context) {
 }  // namespace
 
 std::optional<uint64_t> DescriptorOf(CUfunction function, const Context& context) {
-  std::vector<Place>& places = PerProcess<std::vector<Place>>();
-  // Unloading the sample would wait for running kernels, so it ends with its context.
-  if (CUmodule sample = nullptr;
-      places.empty() && CUSHADOW_DRIVER(cuModuleLoadData)(&sample, kSamplePtx) == CUDA_SUCCESS)
-    places = PlacesIn(sample, context);
+  auto& places = PerProcess<std::optional<std::vector<Place>>>();
+  if (!places) places = LearnPlaces(context);
   std::set<uint64_t> found;
-  for (const Place place : places) found.insert(WordOf(function, place));
+  for (const Place place : *places) found.insert(WordOf(function, place));
   if (found.size() != 1 || !CouldBePointer(Address(*found.begin()))) return std::nullopt;
   return *found.begin();
 }

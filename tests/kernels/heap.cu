@@ -1,8 +1,14 @@
 // Kernels that use malloc and new, for every way of building them. Each is correct if `more` is 0.
 // `table` has a word for each of 64 threads.
+#include <cassert>
+
 #define KERNEL extern "C" __global__ void
 
-__device__ volatile int* Ints(int count) { return static_cast<int*>(malloc(count * sizeof(int))); }
+__device__ volatile int* Ints(int count) {
+  void* block = malloc(count * sizeof(int));
+  assert(block != nullptr);
+  return static_cast<int*>(block);
+}
 
 KERNEL past_the_end(int** /*table*/, int* out, int more) {
   volatile int* block = Ints(25);
