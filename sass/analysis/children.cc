@@ -6,18 +6,6 @@
 #include "sass/image/driver_functions.h"
 
 namespace cushadow::sass {
-namespace {
-
-constexpr uint32_t kUnbounded = UINT32_MAX;
-
-uint32_t SizeOf(const Cubin& cubin, uint32_t function, AttributeId id) {
-  for (const Attribute& each : cubin.module_attributes()) {
-    if (each.id == id && each.Word(0) == function) return each.Word(1);
-  }
-  return 0;
-}
-
-}  // namespace
 
 absl::Status AdoptChildrensNeeds(Kernel& kernel) {
   const Cubin& cubin = *kernel.cubin;
@@ -33,10 +21,9 @@ absl::Status AdoptChildrensNeeds(Kernel& kernel) {
     const uint32_t child = symbols[next];
     if (child >= cubin.symbols().size()) return Inconsistent();
     if (!cubin.symbols()[child].IsOwnFunction()) continue;
-    const uint32_t stack = SizeOf(cubin, child, AttributeId::kMinStackSize);
-    kernel.children_stack =
-        std::max(kernel.children_stack,
-                 stack != kUnbounded ? stack : SizeOf(cubin, child, AttributeId::kFrameSize));
+    std::optional<uint32_t> stack = cubin.NumberOf(child, AttributeId::kMinStackSize);
+    if (stack == kUnboundedStack) stack = cubin.NumberOf(child, AttributeId::kFrameSize);
+    kernel.children_stack = std::max(kernel.children_stack, stack.value_or(0));
     for (const Attribute& each : cubin.AttributesOf(cubin.symbols()[child].name)) {
       if (each.id != AttributeId::kExterns) continue;
       std::ranges::copy_if(each.words, std::back_inserter(symbols),
@@ -45,7 +32,7 @@ absl::Status AdoptChildrensNeeds(Kernel& kernel) {
   }
   *externs = Attribute::List(AttributeId::kExterns, symbols);
   if (kernel.children_stack != 0 &&
-      SizeOf(cubin, kernel.symbol, AttributeId::kMinStackSize) == kUnbounded)
+      cubin.NumberOf(kernel.symbol, AttributeId::kMinStackSize) == kUnboundedStack)
     return absl::UnimplementedError("its stack has no bound, and it launches kernels with stacks");
   return absl::OkStatus();
 }

@@ -60,11 +60,8 @@ Hazards HazardsOf(const Kernel& kernel, const FlowGraph& graph) {
 }
 
 bool HasUnboundedStack(const Kernel& kernel, const FlowGraph& graph) {
-  for (const Attribute& each : kernel.cubin->module_attributes()) {
-    if (each.id == AttributeId::kMinStackSize && each.Word(0) == kernel.symbol &&
-        each.Word(1) == UINT32_MAX)
-      return true;
-  }
+  if (kernel.cubin->NumberOf(kernel.symbol, AttributeId::kMinStackSize) == kUnboundedStack)
+    return true;
   // Only the linker says so. Otherwise a function moves the stack pointer only if it recurses, and
   // only alloca moves it by a register.
   bool stores = false;

@@ -64,11 +64,8 @@ class Decoder {
     // Older cubins have the count only there.
     kernel_.registers =
         static_cast<int>(cubin_.sections()[kernel_.text_section].header.sh_info >> 24);
-    for (const Attribute& attribute : cubin_.module_attributes()) {
-      if (attribute.id == AttributeId::kRegcount && attribute.Word(0) == *symbol) {
-        kernel_.registers = static_cast<int>(std::min<uint32_t>(attribute.Word(1), kRZ.index));
-      }
-    }
+    if (const auto count = cubin_.NumberOf(*symbol, AttributeId::kRegcount))
+      kernel_.registers = static_cast<int>(std::min<uint32_t>(*count, kRZ.index));
     return kernel_.registers == 0 ? Inconsistent() : absl::OkStatus();
   }
 

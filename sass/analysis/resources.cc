@@ -24,14 +24,13 @@ bool IsMove(const Instruction& instruction) {
 }
 
 bool HasFrames(const Kernel& kernel) {
-  const auto is_frame = [&](const Attribute& each) {
-    return (each.id == AttributeId::kFrameSize || each.id == AttributeId::kMinStackSize) &&
-           each.Word(0) == kernel.symbol && each.Word(1) != 0;
+  const auto claims = [&](AttributeId id) {
+    return kernel.cubin->NumberOf(kernel.symbol, id) > 0U;
   };
   const auto uses_stack = [](const Instruction& each) {
     return each.op() == Op::kLdl || each.op() == Op::kStl || each.op() == Op::kCallAbsolute;
   };
-  return std::ranges::any_of(kernel.cubin->module_attributes(), is_frame) ||
+  return claims(AttributeId::kFrameSize) || claims(AttributeId::kMinStackSize) ||
          std::ranges::any_of(kernel.code, uses_stack);
 }
 

@@ -62,6 +62,8 @@ struct Attribute {
   bool EachOffset(Visit instruction, Visit target);
 };
 
+inline constexpr uint32_t kUnboundedStack = UINT32_MAX;  // As kMinStackSize.
+
 std::vector<Attribute> ParseAttributes(std::string_view section);
 std::string SerializeAttributes(const std::vector<Attribute>& attributes);
 

@@ -114,6 +114,13 @@ std::vector<Attribute> Cubin::AttributesOf(std::string_view function) const {
   return ParseAttributes(info ? sections_[*info].data : "");
 }
 
+std::optional<uint32_t> Cubin::NumberOf(uint32_t function, AttributeId id) const {
+  for (const Attribute& each : module_attributes_) {
+    if (each.id == id && each.Word(0) == function) return each.Word(1);
+  }
+  return std::nullopt;
+}
+
 bool Cubin::IsConstantVariable(uint32_t symbol) const {
   return IsVariable(symbol) && sections_[symbols_[symbol].entry.st_shndx].name == ".nv.constant3";
 }

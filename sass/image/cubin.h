@@ -69,6 +69,8 @@ class Cubin {
   std::optional<uint32_t> FindKernel(std::string_view name) const;  // Its symbol.
   std::vector<std::string> KernelNames() const;
   std::vector<Attribute> AttributesOf(std::string_view function) const;  // None if it is unknown.
+  // What a module attribute says of a function, such as the size of its frame.
+  std::optional<uint32_t> NumberOf(uint32_t function, AttributeId id) const;
 
   // The symbols of __device__, __managed__ and __constant__ variables.
   std::vector<uint32_t> Variables() const;

@@ -74,10 +74,7 @@ std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, const TwinLayo
   std::vector<Attribute> attributes;
   std::vector<Attribute> originals = kernel.cubin->module_attributes();
   for (const AttributeId id : {kFrameSize, kMinStackSize}) {
-    const auto given = [&](const Attribute& each) {
-      return each.id == id && each.Word(0) == kernel.symbol;
-    };
-    if (std::ranges::none_of(originals, given))
+    if (!kernel.cubin->NumberOf(kernel.symbol, id))
       originals.push_back(Attribute::List(id, {kernel.symbol, 0}));
   }
   for (Attribute& attribute : originals) {
@@ -86,7 +83,7 @@ std::vector<Attribute> TwinModuleAttributes(const Kernel& kernel, const TwinLayo
       if (attribute.words[0] == kernel.symbol) {
         if (attribute.id == kRegcount) value = registers;
         const bool stack = attribute.id == kFrameSize || attribute.id == kMinStackSize;
-        const bool unbounded = value == UINT32_MAX;
+        const bool unbounded = value == kUnboundedStack;
         if (stack && !unbounded && layout.has_checks())
           value +=
               frame::kBytes + (layout.remembers_tensor_maps ? frame::kFittingTensorMapBytes : 0);
