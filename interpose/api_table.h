@@ -63,6 +63,7 @@ CUSHADOW_API(cuMemGetAddressRange_v2, kGetAddressRange)
 CUSHADOW_API(cuMemGetInfo_v2, kGetFreeMemory)
 CUSHADOW_API(cuPointerGetAttribute, kGetPointerAttribute)
 CUSHADOW_API(cuPointerGetAttributes, kGetPointerAttributes)
+CUSHADOW_API(cuPointerSetAttribute, kSetPointerAttribute)
 CUSHADOW_API(cuMemPoolGetAttribute, kGetPoolAttribute)
 CUSHADOW_API(cuMemPoolSetAttribute, kSetPoolAttribute)
 

@@ -42,6 +42,7 @@ void BeforeContextEnds(CUcontext context) {
   launch::Settle(*known);
   launch::NoteHostFree({Address(), Address::Highest()});
   ReleaseQuarantined();
+  ForgetQuarantinedOf(context);
 }
 
 // Work in other contexts may run for ever, so only this one's is waited for.

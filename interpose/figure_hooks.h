@@ -21,6 +21,8 @@ inline constexpr auto kGetAddressRange = [](auto real, CUdeviceptr* begin, size_
 };
 
 inline void MendAttribute(CUpointer_attribute attribute, void* value, CUdeviceptr inside) {
+  if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID || attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
+    NoteBlocksAreToldApart();
   if (attribute != CU_POINTER_ATTRIBUTE_RANGE_SIZE || value == nullptr) return;
   size_t& bytes = *static_cast<size_t*>(value);
   bytes = WithoutRedzone(Address(inside), bytes);
@@ -38,6 +40,10 @@ inline constexpr auto kGetPointerAttributes = [](auto real, unsigned count,
   return IfSucceeded(real(count, attributes, values, inside), [&] {
     for (unsigned i = 0; i < count; ++i) MendAttribute(attributes[i], values[i], inside);
   });
+};
+
+inline constexpr auto kSetPointerAttribute = [](auto real, auto... arguments) {
+  return IfSucceeded(real(arguments...), NoteBlocksAreToldApart);
 };
 
 // A program that takes all of the free memory must leave some for later twins and redzones. The

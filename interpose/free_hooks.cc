@@ -1,6 +1,5 @@
 #include "interpose/free_hooks.h"
 
-#include "base/per_process.h"
 #include "interpose/lifetime.h"
 #include "launch/driver/captures.h"
 #include "launch/driver/idle_point.h"
@@ -20,33 +19,6 @@ namespace {
 using report::Memory;
 using shadow::Block;
 using shadow::MapView;
-
-struct Quarantined {
-  Address address;
-  Freeing kind;
-  CUcontext context;
-  std::optional<CUstream> stream;
-  const void* pool;
-};
-
-// Kept apart, since a free in stream order must not lead to one that waits for the device.
-struct Quarantines {
-  shadow::Quarantine<Quarantined> waiting, in_order;
-};
-
-void Release(std::span<const Quarantined> blocks) {
-  for (const Quarantined& each : blocks) {
-    shadow::Allocations().RemoveBlock(each.address, UINT64_MAX, report::StackId::kNone);
-    const launch::ScopedContext scope(each.context);
-    if (each.stream) {
-      CUSHADOW_DRIVER(cuMemFreeAsync)(each.address.word(), *each.stream);
-    } else if (each.kind == Freeing::kHost) {
-      CUSHADOW_DRIVER(cuMemFreeHost)(each.address.pointer());
-    } else {
-      CUSHADOW_DRIVER(cuMemFree)(each.address.word());
-    }
-  }
-}
 
 // The driver would take these, for the whole block.
 bool IsBadUnbeknownToDriver(const Block& block, Address address) {
@@ -158,8 +130,14 @@ class OneFree {
     const uint64_t budget = launch::QuarantineBudget();
     const uint64_t bytes = block_->bytes + block_->padding;
     if (!shadow::FitsQuarantine(bytes, budget)) return false;
-    Quarantined each{request_.address, request_.kind, ContextOf(*block_), request_.stream,
-                     block_->rights.pool};
+    Quarantined each{.address = request_.address,
+                     .bytes = block_->bytes,
+                     .padding = block_->padding,
+                     .kind = request_.kind,
+                     .is_plain = block_->memory == Memory::kDevice,
+                     .context = ContextOf(*block_),
+                     .stream = request_.stream,
+                     .pool = block_->rights.pool};
     if (request_.stream) {
       const std::shared_ptr<launch::Context> context = launch::ContextOf(*request_.stream);
       if (context) each.context = context->handle();
@@ -170,8 +148,7 @@ class OneFree {
     Block placeholder = *block_;
     placeholder.state = Block::State::kQuarantined;
     shadow::Allocations().AddBlock(placeholder);
-    Quarantines& all = PerProcess<Quarantines>();
-    Release((request_.stream ? all.in_order : all.waiting).Add(each, bytes, budget));
+    AddQuarantined(each, budget);
     return true;
   }
 
@@ -195,29 +172,6 @@ CUresult Free(const FreeRequest& request, absl::FunctionRef<CUresult()> submit) 
   result = submit();
   Guarded([&] { free.End(*result); });
   return *result;
-}
-
-// During a capture, a free would be captured or refused.
-bool ReleaseQuarantined() {
-  Quarantines& all = PerProcess<Quarantines>();
-  shadow::Quarantine<Quarantined>::Released in_order;
-  if (!launch::AllCaptures().UnlessAny([&] { Release(in_order = all.in_order.TakeAll()); }))
-    return false;
-  const auto waiting = all.waiting.TakeAll();
-  Release(waiting);
-  return !in_order.empty() || !waiting.empty();
-}
-
-void ReleaseQuarantinedOf(CUstream stream) {
-  Release(PerProcess<Quarantines>().in_order.TakeIf(
-      [&](const Quarantined& each) { return each.stream == stream; }));
-}
-
-void ReleaseQuarantinedOf(CUmemoryPool pool) {
-  launch::AllCaptures().UnlessAny([&] {
-    Release(PerProcess<Quarantines>().in_order.TakeIf(
-        [&](const Quarantined& each) { return each.pool == pool; }));
-  });
 }
 
 shadow::Epoch EpochNow() {

@@ -5,12 +5,11 @@
 #include <string_view>
 
 #include "interpose/hook.h"
+#include "interpose/quarantined_blocks.h"
 #include "report/finding.h"
 #include "shadow/map_view.h"
 
 namespace cushadow::interpose {
-
-enum class Freeing : uint8_t { kDevice, kHost, kOther };
 
 struct FreeRequest {
   Freeing kind;
@@ -20,11 +19,6 @@ struct FreeRequest {
 };
 
 CUresult Free(const FreeRequest& request, absl::FunctionRef<CUresult()> submit);
-
-// Give the driver the blocks that are in quarantine. The first returns whether there were any.
-bool ReleaseQuarantined();
-void ReleaseQuarantinedOf(CUstream stream);
-void ReleaseQuarantinedOf(CUmemoryPool pool);
 
 shadow::Epoch EpochNow();
 bool StillMapped(CUdeviceptr begin);

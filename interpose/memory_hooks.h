@@ -69,7 +69,16 @@ template <class Real, class Track, class... Rest>
 CUresult AllocatePadded(Real real, Memory memory, Track track, CUdeviceptr* out, size_t bytes,
                         Rest... rest) {
   Redzone redzone;
-  Guarded([&] { redzone = RedzoneFor(bytes, memory, !Real::kDone); });
+  std::optional<Address> served;
+  Guarded([&] {
+    redzone = RedzoneFor(bytes, memory, !Real::kDone);
+    if (memory == Memory::kDevice && !Real::kDone && out != nullptr)
+      served = TakeServedBlock(bytes, redzone.padding);
+  });
+  if (served) {
+    *out = served->word();
+    return IfSucceeded(CUDA_SUCCESS, [&] { track(redzone); });
+  }
   CUresult result = GivingWay([&] { return real(out, bytes + redzone.bytes, rest...); });
   if (result == CUDA_ERROR_OUT_OF_MEMORY && redzone.bytes != 0) {
     redzone = RedzoneFor(bytes, memory, false);
@@ -165,7 +174,10 @@ inline constexpr auto kMap = [](auto real, CUdeviceptr begin, size_t bytes, size
 
 // The address is the second argument of each.
 inline constexpr auto kExportBlock = [](auto real, auto* out, CUdeviceptr inside, auto... rest) {
-  return IfSucceeded(real(out, inside, rest...), [&] { launch::NoteExported(Address(inside)); });
+  return IfSucceeded(real(out, inside, rest...), [&] {
+    NoteBlocksAreToldApart();
+    launch::NoteExported(Address(inside));
+  });
 };
 
 inline constexpr auto kExportHandle = [](auto real, auto... arguments) {

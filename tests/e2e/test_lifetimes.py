@@ -59,6 +59,27 @@ def test_quarantine_gives_way(fake):
     assert result.status == 0, result
 
 
+@pytest.mark.parametrize(
+    ("before", "size", "expected"),
+    [
+        ("", "1_500_000", 0),
+        ("", "300_000", 0),
+        ("", "1_500_000 + turn", 100),
+        ("call('cuIpcGetMemHandle', ctypes.create_string_buffer(64), empty(8))", "1_500_000", 100),
+    ],
+)
+def test_a_block_that_left_the_quarantine_serves_the_next_of_its_size(fake, before, size, expected):
+    script = (
+        f"from driver import *; Gpu(); {before}\n"
+        "for turn in range(200):\n"
+        "  if turn == 100: first = make('fakeCountAllocations')\n"
+        f"  call('cuMemFree_v2', empty({size}))\n"
+        "print(make('fakeCountAllocations') - first)"
+    )
+    result = fake.checked(PYTHON, "-c", script)
+    assert (result.status, result.stdout) == (0, f"{expected}\n"), result
+
+
 def test_unknown_allocator_is_pointed_out(run):
     script = (
         "from driver import *; gpu = Gpu(); pool = empty(4 << 20)\n"

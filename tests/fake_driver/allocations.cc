@@ -116,7 +116,16 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t /*bytes*/) {
   return Free(address, {Kind::kVirtual});
 }
 
+static std::atomic<uint64_t> plain_allocations;
+
+// NOLINTNEXTLINE(readability-identifier-naming): named like the driver's.
+extern "C" CUresult fakeCountAllocations(uint64_t* out) {
+  *out = plain_allocations;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemAlloc(CUdeviceptr* out, size_t bytes) {
+  ++plain_allocations;
   const cuMemAlloc_v2_params arguments{out, bytes};
   return Traced(CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2, &arguments, nullptr, [&] {
     return Allocate(out, bytes, {Kind::kDevice, CurrentDevice()});

@@ -140,6 +140,46 @@ PROGRAM(size_of_an_allocation_from_its_attributes) {
   return sizes[0] + 10'000 * (sizes[1] + 10'000 * sizes[2]);
 }
 
+// Long enough for blocks to leave the quarantine. `use` gets each block and its size.
+template <class Use>
+static void ScratchForEachCall(Use use) {
+  for (int call = 0; call < 150; ++call) {
+    const size_t bytes = 1'500'004 + call % 3 * 4;
+    char* scratch = nullptr;
+    OK(cudaMalloc(&scratch, bytes));
+    use(scratch, bytes);
+    OK(cudaFree(scratch));
+  }
+}
+
+PROGRAM(scratch_of_nearly_equal_sizes) {
+  uint64_t sum = 0;
+  ScratchForEachCall([&](char* scratch, size_t bytes) {
+    size_t size = 0;
+    OK(cuMemGetAddressRange(nullptr, &size, CUdeviceptr(scratch)));
+    OK(cudaMemset(scratch, 1, bytes));
+    Stripe<<<1, 32>>>(reinterpret_cast<int*>(scratch + bytes) - 32, 0, 0);
+    sum += size + Digest(scratch + bytes - 256, 256);
+  });
+  return sum;
+}
+
+PROGRAM(each_allocation_has_its_own_attributes) {
+  uint64_t last_id = 0, fresh = 0;
+  ScratchForEachCall([&](char* scratch, size_t) {
+    uint64_t id = 0;
+    unsigned synchronous = 0;
+    const auto block = CUdeviceptr(scratch);
+    OK(cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, block));
+    OK(cuPointerGetAttribute(&synchronous, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block));
+    fresh += id > last_id && synchronous == 0;
+    last_id = id;
+    synchronous = 1;
+    OK(cuPointerSetAttribute(&synchronous, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block));
+  });
+  return fresh;
+}
+
 static cudaMemPool_t NewPool(size_t limit) {
   cudaMemPoolProps properties{cudaMemAllocationTypePinned};
   properties.location.type = cudaMemLocationTypeDevice;

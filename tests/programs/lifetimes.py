@@ -67,6 +67,17 @@ def stale_pointer_after_new_allocations(gpu, bug):
     return read(new[0], 32)
 
 
+@finds("use-after-free", size=1_500_000)
+def stale_pointer_to_a_block_that_was_used_before(gpu, bug):
+    for _ in range(100):
+        call("cuMemFree_v2", empty(1_500_000))
+    old = empty(1_500_000)  # ALLOCATED
+    call("cuMemFree_v2", old)  # FREED
+    new = empty(1_500_000)
+    gpu.launch("fill", 1, 32, old if bug else new, 32, 1)  # CULPRIT
+    return read(new, 32)
+
+
 @finds("use-after-free", size=128, memory="pooled")
 def stale_pointer_into_a_stream_ordered_pool(gpu, bug):
     old = make("cuMemAllocAsync", 128, 0)  # ALLOCATED
