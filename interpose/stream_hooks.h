@@ -94,8 +94,13 @@ inline constexpr auto kExportEvent = [](auto real, CUipcEventHandle* handle, CUe
   });
 };
 
+// cuDNN and cuSOLVER create streams with each handle, which mostly stay unused.
 inline constexpr auto kCreateStream = [](auto real, auto... arguments) {
-  return IfSucceeded(real(arguments...), [] { launch::TheStreamRaces().NoteSecondStream(); });
+  return IfSucceeded(real(arguments...), [] {
+    launch::StreamRaces& races = launch::TheStreamRaces();
+    if (!races.HasSeveralStreams() && !report::IsOfNvidiaLibrary(report::CaptureStack()))
+      races.NoteSecondStream();
+  });
 };
 
 // For what may hold a stream up until the host or other work has done anything.

@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/locks.h"
+#include "base/options.h"
 #include "launch/races/footprint.h"
 #include "launch/races/hidden_order.h"
 #include "launch/races/use_log.h"
@@ -49,7 +50,7 @@ class StreamRaces {
  public:
   using Order = shadow::StreamOrder;
 
-  // Until then, only dependent launches can race.
+  // Until then, only dependent launches can race. Deep mode expects a second stream from the start.
   void NoteSecondStream() { several_streams_.store(true, std::memory_order_relaxed); }
   bool HasSeveralStreams() const {
     return several_streams_.load(std::memory_order_relaxed) || shadow::Order().HasSeveralStreams();
@@ -131,7 +132,7 @@ class StreamRaces {
   bool IsExcused(const Use& earlier, const Use& later) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PassHiddenOrder(Order::Tick now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::atomic<bool> several_streams_{false};
+  std::atomic<bool> several_streams_{ProcessOptions().deep()};
   std::atomic<bool> used_{false};
   std::atomic<uint64_t> wishes_made_{0};
   Mutex<rank::kTable> mutex_;

@@ -40,6 +40,21 @@ def test_a_race_in_cupy_is_found_and_its_fix_is_silent(gpu, name):
     check_fix(gpu, CUPY, name)
 
 
+def test_deep_mode_finds_a_race_with_work_from_before_the_second_stream(run):
+    result = run.checked(PYTHON, RACES, "stream_comes_late", "bug", options=DEEP)
+    assert (result.finding["kind"], result.finding["other"]["kernel"]) == ("stream-race", "fill")
+    assert run.checked(PYTHON, RACES, "stream_comes_late", "fixed", options=DEEP).status == 0
+
+
+def test_a_librarys_unused_stream_has_no_launch_measured(fake):
+    def steps(creator):
+        command = PYTHON, RACES, "launch_beside_an_unused_stream"
+        assert fake.checked(*command, CREATOR=creator, FAKE_STEPS="steps").status == 0
+        return int((fake.folder / "steps").read_text().split()[-1])
+
+    assert steps("nobody") == steps("library") < steps("program")
+
+
 @pytest.mark.parametrize("name", bugs_in(NCCL))
 def test_a_race_with_a_collective_is_found_and_its_fix_is_silent(run, name):
     check_bug(run, NCCL, name)

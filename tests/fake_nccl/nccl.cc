@@ -69,5 +69,12 @@ int ncclSend(const void*, size_t, int, int, const Communicator* communicator, vo
 int ncclRecv(void*, size_t, int, int, const Communicator* communicator, void* stream) {
   return Queue(communicator, stream);
 }
+
+// As NVIDIA's libraries do for their own use. Returns the stream.
+void* fakeCreateStream(int (*create)(void** stream, unsigned flags)) {
+  void* stream = nullptr;
+  create(&stream, 1);
+  return stream;
+}
 }
 // NOLINTEND(readability-identifier-naming,readability-named-parameter)

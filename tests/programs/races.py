@@ -5,7 +5,7 @@ import os
 import struct
 import sys
 
-from driver import Gpu, argument_list, call, empty, graph_of, make, tensor_map, zeros
+from driver import BUILD, Gpu, argument_list, call, cuda, empty, graph_of, make, tensor_map, zeros
 from marks import finds
 
 COUNT = 32
@@ -14,6 +14,12 @@ OFFSET = int(os.environ.get("OFFSET", "0"))
 
 def streams(count=2):
     return [make("cuStreamCreate", 1) for _ in range(count)]
+
+
+def stream_of_a_library():
+    create = ctypes.CDLL(str(BUILD / "tests/fake_nccl/libnccl.so.2")).fakeCreateStream
+    create.restype = ctypes.c_uint64
+    return create(cuda().cuStreamCreate)
 
 
 def wait(stream, other):
@@ -70,6 +76,16 @@ def wait_is_too_early(bug):
     if not bug:
         wait(one, other)
     fill(data, one)  # CULPRIT
+
+
+@finds("stream-race", between="streams", type="read")
+def on_the_stream_of_a_library(bug):
+    other, data = stream_of_a_library(), empty(128)
+    read(SINK, other)
+    fill(data, 0)  # OTHER
+    if not bug:
+        wait(other, 0)
+    read(data, other)  # CULPRIT
 
 
 @finds("stream-race", says="the default stream")
@@ -259,6 +275,20 @@ def tile(bug):
     (one, other), data = streams(), empty(4 * 8 * 8)
     gpu.launch("tile_store", 1, 1, tensor_map(data, 8, 8), 0, 0, 0, 0, stream=one)  # OTHER
     read(data if bug else data + 128, other)  # CULPRIT
+
+
+def stream_comes_late(bug):
+    data = empty(128)
+    fill(data, 0)
+    (other,) = streams(1)
+    if not bug:
+        wait(other, 0)
+    read(data, other)
+
+
+def launch_beside_an_unused_stream():
+    {"nobody": list, "library": stream_of_a_library, "program": streams}[os.environ["CREATOR"]]()
+    fill(empty(128), 0)
 
 
 def legal_flag():
