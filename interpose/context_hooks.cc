@@ -42,7 +42,6 @@ void BeforeContextEnds(CUcontext context) {
   launch::Settle(*known);
   launch::NoteHostFree({Address(), Address::Highest()});
   ReleaseQuarantined();
-  ForgetQuarantinedOf(context);
 }
 
 // Work in other contexts may run for ever, so only this one's is waited for.
@@ -54,6 +53,7 @@ void BeforeGreenContextEnds(CUcontext green) {
 void AfterContextEnded(CUcontext context, shadow::Epoch seen) {
   launch::DrainPosts();
   launch::ReportLeaks(context);
+  ForgetQuarantinedOf(context);
   launch::AllStreams().Forget(context);
   const std::shared_ptr<launch::Context> gone = launch::AllContexts().Find(context);
   launch::AllContexts().Remove(context);

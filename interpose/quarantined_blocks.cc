@@ -110,11 +110,8 @@ void ReleaseQuarantinedOf(CUmemoryPool pool) {
 
 void ForgetQuarantinedOf(CUcontext context) {
   Quarantines& all = PerProcess<Quarantines>();
-  for (Blocks* blocks : {&all.waiting, &all.served}) {
-    for (const Quarantined& each :
-         blocks->TakeIf([&](const Quarantined& block) { return block.context == context; }))
-      RemoveFromMap(each);
-  }
+  for (Blocks* blocks : {&all.waiting, &all.in_order, &all.served})
+    blocks->TakeIf([&](const Quarantined& each) { return each.context == context; });
 }
 
 }  // namespace cushadow::interpose

@@ -35,7 +35,8 @@ void NoteBlocksAreToldApart();
 bool ReleaseQuarantined();
 void ReleaseQuarantinedOf(CUstream stream);
 void ReleaseQuarantinedOf(CUmemoryPool pool);
-// For a context that is about to end, which frees its blocks.
+// For a context that has ended, which freed its blocks. Those of a pool stay allocated, since their
+// streams are gone; there are such only if a capture kept ReleaseQuarantined from freeing them.
 void ForgetQuarantinedOf(CUcontext context);
 
 }  // namespace cushadow::interpose

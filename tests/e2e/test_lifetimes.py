@@ -80,6 +80,18 @@ def test_a_block_that_left_the_quarantine_serves_the_next_of_its_size(fake, befo
     assert (result.status, result.stdout) == (0, f"{expected}\n"), result
 
 
+def test_a_context_that_ends_during_a_capture_takes_its_quarantined_blocks(fake):
+    script = (
+        "from driver import *; Gpu(1); old = empty(64); call('cuMemFree_v2', old); Gpu(0)\n"
+        "with capturing(ctypes.c_uint64()): call('cuDevicePrimaryCtxReset_v2', 1)\n"
+        "new = zeros(16)\n"
+        "for _ in range(1100): call('cuMemFree_v2', empty(64))\n"
+        "print(new == old, read(new, 1))"
+    )
+    result = fake.checked(PYTHON, "-c", script, FAKE_DEVICES="2")
+    assert (result.status, result.stdout) == (0, "True [0]\n"), result
+
+
 def test_unknown_allocator_is_pointed_out(run):
     script = (
         "from driver import *; gpu = Gpu(); pool = empty(4 << 20)\n"

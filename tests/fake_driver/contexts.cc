@@ -162,8 +162,11 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 // Work that is still queued is lost, as it may be on a GPU.
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   const Locked state;
-  --state->context_references.at(device);
-  if (std::ranges::max(state->context_references) > 0) return CUDA_SUCCESS;
+  const bool ends = --state->context_references.at(device) == 0;
+  if (std::ranges::max(state->context_references) > 0) {
+    if (ends) state->memory.FreePlainBlocksOf(device);
+    return CUDA_SUCCESS;
+  }
   state->queue.clear();
   state->memory.UnmapAll();
   cushadow::fake::EndModules();

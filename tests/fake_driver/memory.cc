@@ -55,6 +55,14 @@ bool Memory::Unmap(uint64_t address) {
   return !gone.empty();
 }
 
+void Memory::FreePlainBlocksOf(int device) {
+  for (const auto& [address, mapping] : decltype(mappings_)(mappings_)) {
+    if (mapping.origin.kind != Kind::kDevice || mapping.origin.device != device) continue;
+    Unmap(address);
+    GiveBack(address, mapping.bytes);
+  }
+}
+
 void Memory::UnmapAll() {
   const std::lock_guard lock(changing_);
   mappings_.clear();

@@ -47,6 +47,7 @@ class Memory {
   bool Map(uint64_t address, uint64_t bytes, Origin origin, void* host = nullptr);
   bool Unmap(uint64_t address);
   void UnmapAll();
+  void FreePlainBlocksOf(int device);
 
   // Null unless one mapping holds them all. Like pages, mappings are rounded up.
   std::byte* Translate(uint64_t address, uint64_t bytes) const;
