@@ -94,7 +94,7 @@ inline constexpr auto kExportEvent = [](auto real, CUipcEventHandle* handle, CUe
   });
 };
 
-// cuDNN and cuSOLVER create streams with each handle, which mostly stay unused.
+// NVIDIA's libraries create streams for themselves, which mostly stay unused.
 inline constexpr auto kCreateStream = [](auto real, auto... arguments) {
   return IfSucceeded(real(arguments...), [] {
     launch::StreamRaces& races = launch::TheStreamRaces();
