@@ -28,12 +28,6 @@ int64_t Extend(uint64_t value, bool is_signed) {
 
 }  // namespace
 
-Lane::Lane(const Surroundings& around, Thread& thread, const Instruction& instruction)
-    : around_(around),
-      thread_(thread),
-      instruction_(instruction),
-      uniform_(Describe(instruction)->Is(trait::kUniform)) {}
-
 uint32_t& Lane::Register(int id) const {
   if (id < Id(kRZ) && id >= around_.grid.registers - 2)
     throw Fault("a register is beyond the kernel's count");
@@ -52,7 +46,7 @@ void Lane::SetPredicate(Field at, bool value) {
 }
 
 void Lane::SetResult(uint64_t value, int words) {
-  const bool uniform = Describe(instruction_)->Is(trait::kUniform | trait::kUniformDest);
+  const bool uniform = around_.opcode->Is(trait::kUniform | trait::kUniformDest);
   const int id = uniform ? Id(instruction_.Uniform(field::kDest)) : instruction_.Int(field::kDest);
   if (id == Id(kRZ) || id == Id(kURZ)) return;
   for (int word = 0; word < words; ++word) Register(id + word) = value >> 32 * word;
@@ -148,10 +142,10 @@ uint32_t Lane::ScaledTerm(const std::array<Operand, 3>& operands) const {
 }
 
 bool Lane::Compute() {
-  const std::string_view full_name = Describe(instruction_)->name;
+  const std::string_view full_name = around_.opcode->name;
   const std::string_view name =
       uniform_ && full_name.starts_with('U') ? full_name.substr(1) : full_name;
-  const std::array<Operand, 3> operands = OperandsOf(instruction_);
+  const std::array<Operand, 3>& operands = around_.operands;
   const auto value = [&](int index) { return static_cast<uint32_t>(Value(operands[index])); };
   const auto add = [&](uint64_t sum) {
     SetResult(sum);
@@ -174,7 +168,7 @@ bool Lane::Compute() {
                          operands[0].negated};
     add(Addend(scaled) + Addend(operands[1]) + Carry(field::kPredIn));
   } else if (name == "IMAD") {
-    Multiply(operands, Describe(instruction_)->widths[3]);
+    Multiply(operands, around_.opcode->widths[3]);
   } else if (name == "LOP3") {
     const uint32_t result =
         Lookup(instruction_.Int(field::kLookupTable), value(0), value(1), value(2));

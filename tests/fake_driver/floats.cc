@@ -10,8 +10,8 @@
 namespace cushadow::fake {
 
 bool Lane::ComputeFloat() {
-  const std::string_view name = sass::Describe(instruction_)->name;
-  const std::array<sass::Operand, 3> operands = sass::OperandsOf(instruction_);
+  const std::string_view name = around_.opcode->name;
+  const std::array<sass::Operand, 3>& operands = around_.operands;
   const auto value = [&](int index) {
     auto number = std::bit_cast<float>(static_cast<uint32_t>(Value(operands[index])));
     constexpr sass::Field kFirstIsAbsolute{73, 1};
@@ -41,7 +41,7 @@ bool Lane::ComputeFloat() {
   constexpr int kReciprocalRoot = 5;
   constexpr uint32_t kCanonicalNan = 0x7fffffff;
   const auto word = static_cast<uint32_t>(Value(operands[1]));
-  const bool narrow = sass::Describe(instruction_)->widths[0] == 1;
+  const bool narrow = around_.opcode->widths[0] == 1;
   const bool from_wide = instruction_.Get(sass::field::kUnconvertedSize) == 3;
   const bool to_wide = instruction_.Get(sass::field::kConvertedSize) == 3;
   if (name == "F2I" && !narrow && !from_wide && !instruction_.Has(kResultSigned)) {

@@ -16,6 +16,7 @@
 #include "memory.h"
 #include "sass/isa/effects.h"
 #include "sass/isa/instruction.h"
+#include "sass/isa/opcodes.h"
 
 namespace cushadow::fake {
 
@@ -94,9 +95,16 @@ class Lane {
     std::vector<std::byte>& shared;
     std::array<uint32_t, sass::kRegisterIds>& uniform;
     uint32_t block;
+    // Of the instruction that the warp is at, looked up once for all of its threads.
+    const sass::Opcode* opcode = nullptr;
+    std::array<sass::Operand, 3> operands{};
   };
 
-  Lane(const Surroundings& around, Thread& thread, const sass::Instruction& instruction);
+  Lane(const Surroundings& around, Thread& thread, const sass::Instruction& instruction)
+      : around_(around),
+        thread_(thread),
+        instruction_(instruction),
+        uniform_(around.opcode->Is(sass::trait::kUniform)) {}
 
   bool Predicate(sass::Field at) const;
   uint32_t& Register(int id) const;

@@ -159,9 +159,7 @@ class Warp {
 
   template <class Body>
   void Each(uint32_t mask, Body body) {
-    for (Thread& thread : threads_) {
-      if (Among(mask, thread)) body(thread);
-    }
+    for (; mask != 0; mask &= mask - 1) body(threads_[std::countr_zero(mask)]);
   }
 
   // Threads that have parted stay apart until they meet at a join or a barrier, as on the hardware.
@@ -200,10 +198,10 @@ class Warp {
         Instruction::Decode(around_.grid.code, uint64_t{at} * kInstructionBytes, kSm90);
     const Opcode* opcode = Describe(instruction);
     if (opcode == nullptr) throw Fault("an opcode is unknown");
+    around_.opcode = opcode;
+    around_.operands = OperandsOf(instruction);
     Each(active_, [](Thread& thread) { ++thread.next; });
-    uint32_t enabled = active_ & Where([&](Thread& thread) {
-                         return Lane(around_, thread, instruction).Predicate(field::kGuard);
-                       });
+    uint32_t enabled = Holding(active_, instruction, field::kGuard);
     timing_.Issue(instruction, enabled);
     if (Steer(instruction, at, enabled) || Exchange(instruction, enabled)) return;
     if (opcode->Is(trait::kUniform | trait::kUniformDest)) enabled &= -enabled;
@@ -211,6 +209,14 @@ class Warp {
       Lane lane(around_, thread, instruction);
       if (!lane.Access() && !lane.Compute() && !lane.ComputeFloat())
         throw Unsupported(absl::StrCat("cannot run ", opcode->name));
+    });
+  }
+
+  // Those of `threads` in which the instruction's predicate holds.
+  uint32_t Holding(uint32_t threads, const Instruction& instruction, Field predicate) {
+    if (Pred::FromBits(instruction.Get(predicate)) == kPT) return threads;
+    return Where([&](Thread& thread) {
+      return Among(threads, thread) && Lane(around_, thread, instruction).Predicate(predicate);
     });
   }
 
@@ -257,9 +263,7 @@ class Warp {
     const std::string_view name = Describe(instruction)->name;
     if (Describe(instruction)->Is(trait::kOrdered) && Describe(instruction)->Is(trait::kPredIn) &&
         name != "BAR") {
-      enabled &= Where([&](Thread& thread) {
-        return Lane(around_, thread, instruction).Predicate(field::kPredIn);
-      });
+      enabled = Holding(enabled, instruction, field::kPredIn);
     }
     const int barrier = instruction.Int(kConvergenceBarrier);
     // Stands for a GPU on which an encoding means something else.
@@ -329,8 +333,7 @@ class Warp {
   bool Exchange(const Instruction& instruction, uint32_t enabled) {
     const auto lane = [&](Thread& thread) { return Lane(around_, thread, instruction); };
     if (instruction.op() == Op::kVote || instruction.op() == Op::kUvote) {
-      const uint32_t votes =
-          enabled & Where([&](Thread& thread) { return lane(thread).Predicate(field::kPredIn); });
+      const uint32_t votes = Holding(enabled, instruction, field::kPredIn);
       constexpr Field kAny{72, 1};
       Each(enabled, [&](Thread& thread) {
         lane(thread).SetResult(votes);
