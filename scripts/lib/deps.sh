@@ -65,7 +65,7 @@ need_wheels() {
   for wheel; do grep -qsxF "$wheel" "$venv/installed" || missing+=("$wheel"); done
   ((${#missing[@]})) || return 0
   say "installing ${missing[*]}"
-  quietly "$venv/bin/pip" install "${missing[@]}"
+  quietly "$venv/bin/pip" install --no-compile "${missing[@]}"
   printf '%s\n' "${missing[@]}" >>"$venv/installed"
 }
 
@@ -170,6 +170,9 @@ need_newest_cuda() {
 }
 
 need_test_tools() {
+  # The tests start Python thousands of times. Each module is compiled once, when first imported.
+  export PYTHONPYCACHEPREFIX=$build/pycache
+  unset PYTHONDONTWRITEBYTECODE
   need_wheels pytest==8.4.2 pytest-xdist==3.8.0
   need_newest_cuda
   export NVDISASM=$newest_cuda/bin/nvdisasm
@@ -205,7 +208,7 @@ need_torch() {
   say "installing ${wheels[*]}"
   need_packages python3 python3-venv python3-dev
   quietly /usr/bin/python3 -m venv --clear "$deps/torch"
-  quietly "$deps/torch/bin/pip" install "${wheels[@]}"
+  quietly "$deps/torch/bin/pip" install --no-compile "${wheels[@]}"
   echo "${wheels[*]}" >"$deps/torch/installed"
 }
 
@@ -244,7 +247,7 @@ sanitized_build() {
   need_build_tools
   need_libraries
   need_clang_tidy
-  need_packages "libclang-rt-$llvm-dev" "llvm-$llvm"
+  need_packages "libclang-rt-$llvm-dev" "llvm-$llvm" "lld-$llvm"
   sanitized=$build/$1${OPTIMIZE:-}
   local flags=-fsanitize=thread
   [[ $1 == thread ]] ||
@@ -253,6 +256,7 @@ sanitized_build() {
   [[ -f $sanitized/build.ninja ]] || quietly cmake -S "$root" -B "$sanitized" -G Ninja \
     -DCMAKE_CXX_COMPILER="clang++-$llvm" -DCMAKE_BUILD_TYPE=Sanitized \
     -DCMAKE_CXX_FLAGS="$flags -shared-libsan -w ${OPTIMIZE:--O0} -gline-tables-only" \
+    -DCMAKE_{EXE,SHARED}_LINKER_FLAGS=-fuse-ld=lld \
     -DCMAKE_BUILD_RPATH="${runtime%/*}" -DCMAKE_PREFIX_PATH="$deps/prefix;$deps/prefix/usr" \
     -DCUSHADOW_ABSEIL_SOURCE="$deps/abseil" -DCUSHADOW_CUDA="$cuda" -DCUSHADOW_NEWEST_CUDA="$newest_cuda" \
     -DCUSHADOW_TEST_FILES="$build/tests"

@@ -175,6 +175,7 @@ def whole(run):
         pytest.skip("needs CUSHADOW_TORCH")
     run.python, run.timeout = os.environ["CUSHADOW_TORCH"], 400
     drivers = run.environment["LD_LIBRARY_PATH"]
+    run.environment["PYTHONPATH"] += f":{PROGRAMS / 'quick_python'}"
     run.environment.update(
         LD_PRELOAD=f"{drivers}/libcudart.so.13",
         CUSHADOW_OPTIONS="cupti=off",
@@ -184,6 +185,7 @@ def whole(run):
         TRITON_CACHE_DIR=str(BUILD / "tests/cache/triton"),
         TORCHINDUCTOR_CACHE_DIR=str(BUILD / "tests/cache/inductor"),
         TORCHINDUCTOR_COMPILE_THREADS="1",
+        OPENBLAS_NUM_THREADS="1",
     )
     return run
 

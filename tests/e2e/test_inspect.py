@@ -54,7 +54,8 @@ def check_against_nvdisasm(cubin, folder, most_twins):
         [BUILD / "tests/cubin_tool", "twins", cubin, folder], capture_output=True, check=True
     )
     twins = sorted(folder.glob("twin*"))
-    for twin in random.Random(0).sample(twins, min(most_twins, len(twins))):
+    # Each start of nvdisasm is slow, so related architectures share the work by other samples.
+    for twin in random.Random(cubin.name).sample(twins, min(most_twins, len(twins))):
         ((name, found),) = accesses(twin).items()
         assert len(found) >= 2 * max(1, len(shown[name])), name  # The fast and the careful form.
     return kernels
@@ -63,7 +64,8 @@ def check_against_nvdisasm(cubin, folder, most_twins):
 @needs_nvdisasm
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_own_kernels(tmp_path, architecture):
-    kernels = check_against_nvdisasm(BUILD / f"tests/kernels_sm{architecture}.cubin", tmp_path, 12)
+    cubin = BUILD / f"tests/kernels_sm{architecture}.cubin"
+    kernels = check_against_nvdisasm(cubin, tmp_path, 12 if architecture in (75, 90) else 6)
     assert [k for k in kernels if not k["checkable"]] == []
     assert {k["architecture"] for k in kernels} == {f"sm_{architecture}"}
 
