@@ -12,7 +12,7 @@ namespace {
 using Kind = sass::BlockEvent::Kind;
 using Moments = std::vector<Moment>;
 
-constexpr size_t kMostUses = 2048;  // Of one cell. Forgetting a use can only lose a finding.
+constexpr size_t kMostUsesOfCell = 2048;  // Forgetting a use can only lose a finding.
 
 // As many bytes as the trace's narrowest access, up to a word.
 struct Cell {
@@ -119,7 +119,8 @@ class RaceCheck {
 
   void Remember(Moments& uses) const {
     ForgetIfSettled(uses);
-    if (uses.size() == kMostUses) uses.erase(uses.begin(), uses.begin() + kMostUses / 2);
+    if (uses.size() == kMostUsesOfCell)
+      uses.erase(uses.begin(), uses.begin() + kMostUsesOfCell / 2);
     uses.push_back(now_);
   }
 

@@ -26,7 +26,7 @@ namespace cushadow::launch {
 namespace {
 
 using namespace std::chrono_literals;
-using Kind = shadow::Ruling::Kind;
+using RulingKind = shadow::Ruling::Kind;
 
 shadow::RootValue RootValueOf(Address value, const PastLaunch& launch, shadow::AllocationMap& map) {
   const auto tied = std::ranges::find(launch.roots, value, &shadow::RootValue::value);
@@ -72,7 +72,7 @@ struct Case {
     own_ranges = shadow::OwnRanges(map, question);
     const bool has_unknown_memory =
         Twin::DeviceHeapInUse() || (launch && launch->twin->layout().hazards.launches_kernels);
-    was_freed = ruling.kind == Kind::kNotInMap && has_unknown_memory &&
+    was_freed = ruling.kind == RulingKind::kNotInMap && has_unknown_memory &&
                 map.FreedBefore(question.first, map.Now());
   }
 
@@ -136,15 +136,16 @@ class Answerer {
     const std::optional<PastLaunch> launch = TheHistory().Find(post);
     Case asked(post, launch, context.device());
     if (launch) JudgeSides(post, *launch, asked, dialogue);
-    if (asked.ruling.kind == Kind::kNotInMap)
+    if (asked.ruling.kind == RulingKind::kNotInMap)
       LookBeyondMap(post, launch, asked, dialogue, context, heap);
     if (const std::string_view doubt = Doubt(asked); !doubt.empty()) {
       TheInbox().Retract(post, launch, doubt);
       dialogue.verdict = abi::kRestIsUnknown;
-    } else if (asked.ruling.kind == Kind::kBad || asked.ruling.kind == Kind::kNotInMap) {
+    } else if (asked.ruling.kind == RulingKind::kBad ||
+               asked.ruling.kind == RulingKind::kNotInMap) {
       dialogue.verdict = abi::kRestIsBad;
       for (const shadow::Range own : asked.own_ranges) dialogue.admitted.Add(own);
-    } else if (!launch || asked.ruling.kind != Kind::kOwnSide ||
+    } else if (!launch || asked.ruling.kind != RulingKind::kOwnSide ||
                !AdmitByViews(post, *launch, asked.ruling.range, dialogue)) {
       dialogue.admitted.Add(asked.ruling.range);
     }
@@ -169,9 +170,9 @@ class Answerer {
   // One pointer cannot be meant for both sides of a seam. See Seams.
   static void JudgeSides(const abi::Post& post, const PastLaunch& launch, Case& asked,
                          Dialogue& dialogue) {
-    const bool across = asked.ruling.kind == Kind::kOtherSide;
+    const bool across = asked.ruling.kind == RulingKind::kOtherSide;
     const sass::TwinLayout::SlowSite* site = SiteOf(post, launch);
-    if ((!across && asked.ruling.kind != Kind::kOwnSide) || asked.pointers != 1 ||
+    if ((!across && asked.ruling.kind != RulingKind::kOwnSide) || asked.pointers != 1 ||
         site == nullptr || site->class_index == sass::kNoClass)
       return;
     // The warp's other threads were on the side that the launch's bounds admit.
@@ -179,7 +180,7 @@ class Answerer {
                             !BoundsAdmitPartOf(asked.ruling.range, *site, launch);
     dialogue.used_own_side |= !across || beside_own;
     if (across && dialogue.used_own_side) {
-      asked.ruling = {Kind::kBad};
+      asked.ruling = {RulingKind::kBad};
     } else if (across) {
       dialogue.went_across = post;
     } else if (dialogue.went_across) {
@@ -207,7 +208,7 @@ class Answerer {
         range = AdmitInHeap(post, launch, dialogue, context, *heap);
       }
     }
-    if (range && Address(post.last) < range->end) asked.ruling = {Kind::kLegal, *range};
+    if (range && Address(post.last) < range->end) asked.ruling = {RulingKind::kLegal, *range};
   }
 
   // As with views, a bad access goes ahead, and the class may then have all the memory around it.
@@ -231,7 +232,7 @@ class Answerer {
   // Why the access cannot be judged, if so.
   static std::string_view Doubt(const Case& asked) {
     if (IsCheckingDisabled()) return kCheckingDisabled;
-    return asked.ruling.kind == Kind::kForgotten
+    return asked.ruling.kind == RulingKind::kForgotten
                ? "it outlived what is known of the allocations at its launch"
                : "";
   }

@@ -26,7 +26,7 @@ constexpr const char* kSamplePtx = R"(.version 6.3
 )";
 
 // A word of the object that a word of the CUfunction's object points to.
-struct Place {
+struct WordPlace {
   uint64_t outer;
   uint64_t inner;
 };
@@ -39,12 +39,12 @@ uint64_t HostWord(Address address) {
   return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == sizeof word ? word : 0;
 }
 
-uint64_t WordOf(CUfunction function, Place place) {
+uint64_t WordOf(CUfunction function, WordPlace place) {
   return HostWord(Address(HostWord(Address(function) + place.outer)) + place.inner);
 }
 
 // Unloading the sample would wait for running kernels, so it ends with its context.
-std::vector<Place> LearnPlaces(const Context& context) {
+std::vector<WordPlace> LearnPlaces(const Context& context) {
   constexpr uint64_t kOuterBytes = 2048;
   constexpr uint64_t kInnerBytes = 256;
   CUmodule sample = nullptr;
@@ -59,8 +59,8 @@ std::vector<Place> LearnPlaces(const Context& context) {
     return {};
   const auto known = sass::Read<std::array<uint64_t, 2>>(context.Read(table, bytes));
   if (known[0] == known[1]) return {};
-  std::vector<Place> places;
-  for (Place each{}; each.outer < kOuterBytes; each.outer += sizeof(uint64_t)) {
+  std::vector<WordPlace> places;
+  for (WordPlace each{}; each.outer < kOuterBytes; each.outer += sizeof(uint64_t)) {
     for (each.inner = 0; each.inner < kInnerBytes; each.inner += sizeof(uint64_t)) {
       if (WordOf(first, each) == known[0] && WordOf(second, each) == known[1])
         places.push_back(each);
@@ -72,10 +72,10 @@ std::vector<Place> LearnPlaces(const Context& context) {
 }  // namespace
 
 std::optional<uint64_t> DescriptorOf(CUfunction function, const Context& context) {
-  auto& places = PerProcess<std::optional<std::vector<Place>>>();
+  auto& places = PerProcess<std::optional<std::vector<WordPlace>>>();
   if (!places) places = LearnPlaces(context);
   std::set<uint64_t> found;
-  for (const Place place : *places) found.insert(WordOf(function, place));
+  for (const WordPlace place : *places) found.insert(WordOf(function, place));
   if (found.size() != 1 || !CouldBePointer(Address(*found.begin()))) return std::nullopt;
   return *found.begin();
 }

@@ -13,7 +13,7 @@
 namespace cushadow::launch {
 namespace {
 
-constexpr int kMaxVariants = 6;
+constexpr int kMaxBuiltVariants = 6;
 
 }  // namespace
 
@@ -30,7 +30,7 @@ std::optional<absl::StatusOr<std::shared_ptr<Twin>>> Kernel::Known(
   int others = 0;
   for (auto built = twins_.begin(); built != twins_.end(); ++built) {
     if (built->context.get() != &context || built->variant.bare != bare) continue;
-    if (variant && built->variant != *variant && ++others < kMaxVariants) continue;
+    if (variant && built->variant != *variant && ++others < kMaxBuiltVariants) continue;
     if (bare || !built->twin.ok() || built == twins_.begin()) return built->twin;
     std::rotate(twins_.begin(), built, built + 1);
     return twins_.front().twin;

@@ -39,7 +39,7 @@ struct Word {
   uint64_t value : cpu::kAddressBits;
 };
 
-struct Shape {
+struct StackShape {
   NativeStackId id;
   std::vector<Word> words;
   size_t shared = 0;  // So many of its first words are those of the shape before it.
@@ -54,7 +54,7 @@ class NativeTable {
     const auto known = shapes_.find(place);
     if (known == shapes_.end()) return std::nullopt;
     size_t matching = 0;  // Of the words of the shape before.
-    for (const Shape& shape : known->second) {
+    for (const StackShape& shape : known->second) {
       if (shape.shared > matching) continue;
       matching = CountMatching(shape, shape.shared, place.first);
       if (matching == shape.words.size() && stacks_.IsFresh(static_cast<uint32_t>(shape.id)))
@@ -75,14 +75,14 @@ class NativeTable {
     return {NativeStackId{id}, sightings >= kSightingsToRemember && std::has_single_bit(sightings)};
   }
 
-  void Remember(Place place, Shape shape) {
+  void Remember(Place place, StackShape shape) {
     decltype(shapes_) dropped;  // After the lock.
     const Lock lock(mutex_);
     if (shapes_.size() == kMaxPlaces) dropped.swap(shapes_);
-    std::vector<Shape>& shapes = shapes_[place];
+    std::vector<StackShape>& shapes = shapes_[place];
     if (shapes.size() == kMaxShapesPerPlace)
-      shapes.erase(std::ranges::min_element(shapes, {}, &Shape::id));
-    const auto after = std::ranges::upper_bound(shapes, shape.words, {}, &Shape::words);
+      shapes.erase(std::ranges::min_element(shapes, {}, &StackShape::id));
+    const auto after = std::ranges::upper_bound(shapes, shape.words, {}, &StackShape::words);
     shapes.insert(after, std::move(shape));
     shapes.front().shared = 0;
     for (size_t i = 1; i < shapes.size(); ++i) {
@@ -104,7 +104,7 @@ class NativeTable {
   };
 
   // The first `count` words are known to match.
-  [[gnu::no_sanitize_address]] static size_t CountMatching(const Shape& shape, size_t count,
+  [[gnu::no_sanitize_address]] static size_t CountMatching(const StackShape& shape, size_t count,
                                                            const void* frame) {
     const auto* stack = static_cast<const uint64_t*>(frame);
     for (const Word word : std::span(shape.words).subspan(count)) {
@@ -117,7 +117,7 @@ class NativeTable {
   SpinLock mutex_;
   Interned<Known> stacks_ ABSL_GUARDED_BY(mutex_);
   // Sorted by their words.
-  absl::flat_hash_map<Place, std::vector<Shape>> shapes_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<Place, std::vector<StackShape>> shapes_ ABSL_GUARDED_BY(mutex_);
 };
 
 // The words above `frame` that hold `addresses`. None if they are not all plain calls'.

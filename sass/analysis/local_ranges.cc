@@ -8,15 +8,14 @@
 namespace cushadow::sass {
 namespace {
 
-using enum LocalObject;
-
 LocalRange WholeStack(const Kernel& kernel, const FlowGraph& graph, const Resources& resources,
                       const Frames& frames) {
   const std::optional<uint32_t> bound = resources.fixed_stack_offset
                                             ? std::max(0, -*resources.fixed_stack_offset)
                                             : StackBytes(kernel, graph, frames);
   const uint32_t bytes = bound.value_or(kMostLocalBytes);
-  return {bound ? kStack : kUnboundedStack, -static_cast<int32_t>(bytes), bytes};
+  return {bound ? LocalObject::kStack : LocalObject::kUnboundedStack, -static_cast<int32_t>(bytes),
+          bytes};
 }
 
 // A check takes an access for aligned if its offset in the range is.
@@ -33,11 +32,11 @@ std::optional<LocalRange> RangeInFrame(const FramePointer& pointer, const Memory
   const int32_t begin = resources.fixed_stack_offset.value_or(0);
   if (pointer.variable) {
     const FrameVariable& variable = frame.variables.at(*pointer.variable);
-    const LocalRange range{kVariable, static_cast<int32_t>(begin + *pointer.variable),
+    const LocalRange range{LocalObject::kVariable, static_cast<int32_t>(begin + *pointer.variable),
                            static_cast<uint32_t>(variable.bytes), moves, variable.name};
     if (Suits(range, access)) return range;
   }
-  const LocalRange range{kFrame, 0, frame.bytes, true};
+  const LocalRange range{LocalObject::kFrame, 0, frame.bytes, true};
   return moves && Suits(range, access) ? std::optional(range) : std::nullopt;
 }
 

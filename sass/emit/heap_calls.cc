@@ -14,7 +14,7 @@ using Label = Assembler::Label;
 constexpr Reg kArgument{4};  // And the result.
 constexpr Reg kReturnAddress{20};
 constexpr Pred kMatches{0};
-constexpr Pred kCarry{1};
+constexpr Pred kCarryPredicate{1};
 constexpr int kSizeSlotBytes = 16;  // Keeps the stack's alignment.
 
 }  // namespace
@@ -48,10 +48,10 @@ void HeapCalls::TestCallee(Index index, NameTest wanted) {
     if (!wanted(kernel_.cubin->symbols()[relocation.symbol].name)) continue;
     out_.Emit(LoadConstant(k64, kReturnAddress, static_cast<int>(offset))
                   .Set(field::kConstantBank, kAddressBank));
-    out_.Emit(Setp(kCarry, Compare::kEq, callee, kReturnAddress));
-    out_.Emit(
-        Setp(kCarry, Compare::kEq, callee.high(), kReturnAddress.high(), Combine::kAnd, kCarry));
-    out_.Emit(Logic(kMatches, kA | kB, kMatches, kCarry));
+    out_.Emit(Setp(kCarryPredicate, Compare::kEq, callee, kReturnAddress));
+    out_.Emit(Setp(kCarryPredicate, Compare::kEq, callee.high(), kReturnAddress.high(),
+                   Combine::kAnd, kCarryPredicate));
+    out_.Emit(Logic(kMatches, kA | kB, kMatches, kCarryPredicate));
   }
 }
 
@@ -80,9 +80,9 @@ void HeapCalls::SetReturnAddress(Label usual, Label from_malloc) {
   const int64_t here = out_.size() - (kernel_.architecture->relative_lepc ? 0 : 1);
   for (const auto& [label, guard] : {std::pair(usual, !kMatches), {from_malloc, kMatches}}) {
     const Imm back{(out_.PositionOf(label) - here) * kInstructionBytes};
-    out_.Emit(Add(kReturnAddress, kReturnAddress, back, kCarry).If(guard));
+    out_.Emit(Add(kReturnAddress, kReturnAddress, back, kCarryPredicate).If(guard));
   }
-  out_.Emit(AddCarry(kReturnAddress.high(), kReturnAddress.high(), Imm{-1}, kCarry));
+  out_.Emit(AddCarry(kReturnAddress.high(), kReturnAddress.high(), Imm{-1}, kCarryPredicate));
 }
 
 void HeapCalls::Before(Index index) {
