@@ -19,6 +19,7 @@ if(SKBUILD)
   include(cmake/under_pip.cmake)
 endif()
 option(CUSHADOW_TESTS "Offer the target 'tests'" ON)
+option(CUSHADOW_WHOLE_TARGETS "Compile each library as one file" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -90,10 +91,15 @@ function(nvcc output source)
 endfunction()
 
 # Compiles each folder's files as one, which halves the build and lets calls between them be inlined.
-# So the names in a folder's unnamed namespaces must differ.
+# CUSHADOW_WHOLE_TARGETS takes a whole target as one, which is quicker still on few cores.
+# So the names in a target's unnamed namespaces must differ.
 function(compile_by_folder)
   foreach(target ${ARGN})
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    if(CUSHADOW_WHOLE_TARGETS)
+      continue()
+    endif()
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
     get_target_property(sources ${target} SOURCES)
     foreach(source ${sources})
       cmake_path(GET source PARENT_PATH folder)

@@ -242,6 +242,13 @@ need_companions() {
     quietly "$venv/bin/python" "$root/tests/tools/fetch_sarif_schema.py" "$SARIF_SCHEMA"
 }
 
+# configure FOLDER [CMAKE-ARGUMENT...]
+configure() {
+  quietly cmake -S "$root" -B "$1" -G Ninja -DCMAKE_PREFIX_PATH="$deps/prefix;$deps/prefix/usr" \
+    -DCUSHADOW_ABSEIL_SOURCE="$deps/abseil" -DCUSHADOW_CUDA="$cuda" -DCUSHADOW_NEWEST_CUDA="$newest_cuda" \
+    "${@:2}"
+}
+
 # sanitized_build address|thread TARGET...: builds with clang, in the folder that it sets $sanitized to.
 sanitized_build() {
   need_build_tools
@@ -253,13 +260,11 @@ sanitized_build() {
   [[ $1 == thread ]] ||
     flags="-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
   runtime=$("clang++-$llvm" "-print-file-name=libclang_rt.${1:0:1}san-$processor.so")
-  [[ -f $sanitized/build.ninja ]] || quietly cmake -S "$root" -B "$sanitized" -G Ninja \
-    -DCMAKE_CXX_COMPILER="clang++-$llvm" -DCMAKE_BUILD_TYPE=Sanitized \
+  [[ -f $sanitized/build.ninja ]] || configure "$sanitized" \
+    -DCMAKE_CXX_COMPILER="clang++-$llvm" -DCMAKE_BUILD_TYPE=Sanitized -DCUSHADOW_WHOLE_TARGETS=ON \
     -DCMAKE_CXX_FLAGS="$flags -shared-libsan -w ${OPTIMIZE:--O0} -gline-tables-only" \
     -DCMAKE_{EXE,SHARED}_LINKER_FLAGS=-fuse-ld=lld \
-    -DCMAKE_BUILD_RPATH="${runtime%/*}" -DCMAKE_PREFIX_PATH="$deps/prefix;$deps/prefix/usr" \
-    -DCUSHADOW_ABSEIL_SOURCE="$deps/abseil" -DCUSHADOW_CUDA="$cuda" -DCUSHADOW_NEWEST_CUDA="$newest_cuda" \
-    -DCUSHADOW_TEST_FILES="$build/tests"
+    -DCMAKE_BUILD_RPATH="${runtime%/*}" -DCUSHADOW_TEST_FILES="$build/tests"
   quietly cmake --build "$sanitized" --parallel "$(nproc)" --target "${@:2}"
 }
 
