@@ -260,8 +260,8 @@ class Warp {
   }
 
   bool Steer(const Instruction& instruction, Index at, uint32_t enabled) {
-    const std::string_view name = Describe(instruction)->name;
-    if (Describe(instruction)->Is(trait::kOrdered) && Describe(instruction)->Is(trait::kPredIn) &&
+    const std::string_view name = around_.opcode->name;
+    if (around_.opcode->Is(trait::kOrdered) && around_.opcode->Is(trait::kPredIn) &&
         name != "BAR") {
       enabled = Holding(enabled, instruction, field::kPredIn);
     }
@@ -297,7 +297,7 @@ class Warp {
       Each(enabled, [&](Thread& thread) { thread.joins[barrier] = enabled; });
     } else if (name == "BMOV") {  // A function that recurses keeps its caller's in a register.
       constexpr Field kJoin{24, 4};
-      const bool saves = Describe(instruction)->widths[0] != 0;
+      const bool saves = around_.opcode->widths[0] != 0;
       Each(enabled, [&](Thread& thread) {
         uint32_t& join = thread.joins[instruction.Get(kJoin)];
         uint32_t& kept = Lane(around_, thread, instruction)
@@ -354,14 +354,14 @@ class Warp {
       }
       return true;
     }
-    if (Describe(instruction)->name == "ELECT") {
+    if (around_.opcode->name == "ELECT") {
       Each(enabled, [&](Thread& thread) {
         lane(thread).SetPredicate(field::kPredOut, Among(enabled & -enabled, thread));
       });
       return true;
     }
     return (instruction.op() == Op::kShfl && Shuffle(instruction, enabled)) ||
-           (Describe(instruction)->name == "MATCH" && Match(instruction, enabled));
+           (around_.opcode->name == "MATCH" && Match(instruction, enabled));
   }
 
   bool Shuffle(const Instruction& instruction, uint32_t enabled) {
