@@ -75,6 +75,16 @@ bool MayWriteThrough(const Twin& twin, std::span<const std::byte> parameters, Ad
          });
 }
 
+// The pointers that a kernel puts into its tensor maps often come from the launch just before.
+void HintAtLatestArguments(Searches::Advice& advice) {
+  const std::vector<std::byte> arguments = TheHistory().LatestArguments();
+  std::vector<shadow::Range> ranges;
+  shadow::MapView().EachPointer(
+      arguments, [&](size_t, Address, shadow::Range range) { ranges.push_back(range); });
+  advice.hints.insert(advice.hints.begin() + static_cast<ptrdiff_t>(advice.noted), ranges.begin(),
+                      ranges.end());
+}
+
 }  // namespace
 
 absl::StatusOr<sass::Variant> Binding::Fill(Kernel& kernel, Context& context,
@@ -84,6 +94,7 @@ absl::StatusOr<sass::Variant> Binding::Fill(Kernel& kernel, Context& context,
   Searches::Advice advice = kernel.searches().Advise(context.host_page(), layout, denials);
   // A graph would have to hear of every hint's free.
   if (repeats_ == Repeats::kYes) advice = {.classes = advice.classes};
+  if (advice.tiles) HintAtLatestArguments(advice);
   shadow::MapView map;
   epoch_ = map.epoch();
   header_.denials = uint32_t{denials} << (abi::kDenialsShift - 32);
@@ -117,7 +128,8 @@ absl::StatusOr<sass::Variant> Binding::Fill(Kernel& kernel, Context& context,
   lacks_guard_ = guard.lacking();
   if (lacks_guard_) filled = FillBounds(bounds, parameters_->bytes(), header_);
   footprint_ = std::move(filled.footprint);
-  header_.notes = filled.searches && !filled.must_not_hold ? kernel.searches().NotesOffset() : 0;
+  const bool notes = filled.searches || (layout.has_tiles && repeats_ == Repeats::kNo);
+  header_.notes = notes && !filled.must_not_hold ? kernel.searches().NotesOffset() : 0;
   if (filled.searches || layout.mirror_offset || layout.has_tiles) {
     const std::optional<abi::MapSnapshot> snapshot = map.Snapshot();
     if (!snapshot) return absl::ResourceExhaustedError(kMapIsFull);

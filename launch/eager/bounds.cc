@@ -78,6 +78,7 @@ class Filler {
     filled.fastest.wide = false;  // Only these depend on the launch.
     filled.fastest.anchored = filled.fastest.held = 0;
     filled.fastest.hint_bits = request_.advice.hint_bits;
+    filled.fastest.tile_hints = request_.advice.tiles;
     uint64_t certain = 0;
     for (const sass::TwinLayout::Class& each : layout_.classes) {
       const uint64_t bit = sass::Variant::Bit(classes.size());
@@ -97,8 +98,9 @@ class Filler {
       }
     }
     filled.fastest.held &= ~certain;
+    const bool doubts = request_.views != nullptr && request_.views->doubts_tiles();
     if (layout_.hints() != 0)
-      filled.must_not_hold ? FillHints(layout_, {}, 0, parameters_) : GiveHints(classes);
+      filled.must_not_hold || doubts ? FillHints(layout_, {}, 0, parameters_) : GiveHints(classes);
     for (size_t i = 0; i < layout_.slots.size(); ++i) {
       const sass::TwinLayout::Slot& slot = layout_.slots[i];
       if (slot.class_index == sass::kNoClass) {

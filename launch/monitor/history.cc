@@ -36,6 +36,15 @@ uint64_t History::NextId() {
   return entries_.end();
 }
 
+std::vector<std::byte> History::LatestArguments() {
+  const Lock lock(mutex_);
+  if (entries_.end() == 0) return {};
+  const Entry& entry = entries_[entries_.end() - 1];
+  if (!entry.facts.twin) return {};
+  const std::byte* first = &bytes_.span()[entry.first_byte % kBytes];
+  return {first, first + std::min<size_t>(entry.bytes, entry.facts.twin->layout().original_bytes)};
+}
+
 uint64_t History::Keep(PastLaunch launch, std::span<const std::byte> parameters) {
   const Lock lock(mutex_);
   launch.parameters.assign(parameters.begin(), parameters.end());

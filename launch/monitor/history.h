@@ -67,6 +67,8 @@ class History {
   // For a launch that the driver refused.
   void Cancel(uint64_t id);
   uint64_t NextId();
+  // The original's parameters of the last launch. Empty unless it had a twin.
+  std::vector<std::byte> LatestArguments();
 
   // For a graph's kernel, which stays known until long after Release.
   uint64_t Keep(PastLaunch launch, std::span<const std::byte> parameters);

@@ -34,11 +34,16 @@ void Searches::Collect(abi::Notes& notes, const sass::TwinLayout& layout) {
   for (uint64_t& word : notes.words) {
     const uint64_t note = Take(word);
     if (note == 0) continue;
-    const auto found =
-        std::ranges::find(layout.classes, (note >> abi::kNoteClassShift) - layout.parameter_base,
-                          &sass::TwinLayout::Class::ranges_offset);
-    if (found == layout.classes.end()) continue;
-    classes_ |= sass::Variant::Bit(found - layout.classes.begin());
+    const uint64_t ranges = note >> abi::kNoteClassShift;
+    const auto found = std::ranges::find(layout.classes, ranges - layout.parameter_base,
+                                         &sass::TwinLayout::Class::ranges_offset);
+    if (found != layout.classes.end()) {
+      classes_ |= sass::Variant::Bit(found - layout.classes.begin());
+    } else if (ranges == 0 && layout.has_tiles) {
+      tiles_ = true;
+    } else {
+      continue;
+    }
     const Address begin(note % (uint64_t{1} << abi::kNoteClassShift));
     if (std::ranges::count(begins_, begin) != 0) continue;
     if (begins_.size() + kSpareHints == 1U << abi::kHintBits.back()) begins_.erase(begins_.begin());
@@ -51,10 +56,10 @@ Searches::Advice Searches::Advise(abi::HostPage& page, const sass::TwinLayout& l
   const uint32_t row = row_;
   if (row == 0) return {};
   const bool noted = Take(page.notes[row - 1].any) != 0;
-  if (!noted && classes_ == 0) return {};
+  if (!noted && classes_ == 0 && !tiles_) return {};
   const Lock lock(mutex_);
   if (noted) Collect(page.notes[row - 1], layout);
-  Advice advice{.classes = classes_};
+  Advice advice{.classes = classes_, .tiles = tiles_};
   advice.hints.reserve(begins_.size() + kNewest);
   const shadow::MapView map;
   std::erase_if(begins_, [&](Address begin) {

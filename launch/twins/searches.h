@@ -16,6 +16,7 @@ class Searches {
  public:
   struct Advice {
     uint64_t classes = 0;  // A bit for each that has searched, as in sass::Variant.
+    bool tiles = false;    // Whether a tile has searched.
     uint8_t hint_bits = abi::kHintBits.front();
     std::vector<shadow::Range> hints;  // The likeliest first.
     size_t noted = 0;                  // So many of those the kernel has searched for.
@@ -37,6 +38,7 @@ class Searches {
 
   std::atomic<uint32_t> row_{0};  // Counts from 1. Kernels may share a row, which costs only time.
   std::atomic<uint64_t> classes_{0};
+  std::atomic<bool> tiles_{false};
   Mutex<rank::kTable> mutex_;
   std::vector<Address> begins_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
   uint8_t hint_bits_ ABSL_GUARDED_BY(mutex_) = abi::kHintBits.front();

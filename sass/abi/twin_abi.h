@@ -98,7 +98,8 @@ constexpr uint32_t KeyOf(uint32_t launch, uint32_t replay, uint32_t part) {
 constexpr uint32_t PlaceOf(uint32_t key, int bits) { return key * kPlaceFactor >> (32 - bits); }
 
 // The ranges that a kernel's twins have found by searching the map, for the host to hint at in
-// later launches. A note is a range's first byte and, above that, where its class's ranges are.
+// later launches. A note is a range's first byte and, above that, where its class's ranges are,
+// or 0 for a tile.
 inline constexpr int kNoteBits = 6;
 inline constexpr int kNoteClassShift = 48;
 inline constexpr uint32_t kNoteRows = 512;

@@ -28,6 +28,7 @@ struct Variant {
   // better.
   uint64_t held = 0;
   uint8_t hint_bits = abi::kHintBits.front();
+  bool tile_hints = false;  // Looks for a tile in the hints before it searches the map.
   bool leave_r1 = false;    // As if the kernel kept data there. For the self-test.
   bool posts_once = false;  // Judges no more of a launch once it has posted. For debug-shrink.
   bool traces = false;      // Also writes down the events of a few blocks.

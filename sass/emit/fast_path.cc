@@ -266,9 +266,11 @@ void FastPath::EmitLocal(const Run& run, const Term& term) {
 void FastPath::EmitTile(const Run& run, const Term& term, size_t tier) {
   const Reg place = run.temporary.value();
   const UReg map = term.access.uniform_base;
-  if (tier < term.tiers.size() && term.tiers[tier].by_slice) {
-    for (const Instruction& each : SliceKey(place, term.access)) Emit(each);
-    // Several sites often take the tiles of one slice.
+  if (tier < term.tiers.size() && (term.tiers[tier].by_slice || term.tiers[tier].by_any_last)) {
+    for (const Instruction& each :
+         term.tiers[tier].by_slice ? SliceKey(place, term.access) : std::vector{Mov(place, map)})
+      Emit(each);
+    // Several sites often take the tiles of one slice, or of one tensor map.
     for (const UReg last : plan_.last_tensor_maps)
       Emit(Setp(run.miss, Compare::kNe, place, last, Combine::kAnd,
                 std::exchange(accumulating_, true) ? run.miss : kPT));

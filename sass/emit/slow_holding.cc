@@ -80,11 +80,10 @@ void SlowHolding::Search() {
       std::ranges::any_of(ranges_, [](const HeldRange& each) { return each.root.has_value(); });
   if (rooted) LoadRoot();
   IfAny(kSearching, [&] {
-    out_.Emit(StoreFrame(k64, frame::kFound, kRZ));
     if (rooted) IfAny(kOther, [&] { SearchFromRoot(); });
     IfAny(kSearching, [&] { SlowSearch(*this).InMap(SlowSearch::Key::kAddress); });
-    if (!layout_.classes.empty()) Keep();
   });
+  if (!layout_.classes.empty() || layout_.has_tiles) Keep();
 }
 
 }  // namespace cushadow::sass

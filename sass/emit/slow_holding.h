@@ -13,8 +13,9 @@ class SlowHolding : SlowWriter {
   SlowHolding(const SlowWriter& writer, std::span<const HeldRange> ranges)
       : SlowWriter(writer), ranges_(ranges) {}
 
-  // For the threads with kSearching. One thread's range then becomes the site's held range, and is
-  // noted for the host. Overwrites w_, x_, y_, kSearching, kTest and kOther.
+  // For the threads with kSearching. One range that this or an earlier search has found then
+  // becomes the site's held range, and is noted for the host. Overwrites w_, x_, y_, kSearching,
+  // kTest and kOther.
   void Search();
 
  private:

@@ -18,6 +18,9 @@ class Routine : SlowWriter {
   void Emit(Label start) {
     SaveRegisters();
     if (layout_.variant.posts_once) SlowPosts(*this).ExcuseIfPosted();
+    const Label judged = out_.NewLabel();
+    if (layout_.variant.tile_hints && layout_.has_tiles && layout_.hints() != 0) TryHints(judged);
+    out_.Emit(StoreFrame(k64, frame::kFound, kRZ));
     out_.Emit(Setp(kUnproven, kNe, descriptor_, kRZ));
     out_.Emit(Setp(kUnjudged, kNe, kRZ, kRZ));
     FindLastByte();
@@ -39,6 +42,7 @@ class Routine : SlowWriter {
     out_.Emit(And(w_, descriptor_, Imm{abi::kTile | abi::kQuiet}));
     out_.Emit(Setp(kTest, kNe, w_, Imm{abi::kTile | abi::kQuiet}, kAnd, kBad));
     IfAny(kTest, [&] { Refuse(); });
+    Bind(judged);
     out_.Emit(Select(w_, kRZ, Imm{1}, !kBad));
     out_.Emit(StoreFrame(k32, frame::kRefused, w_));
     RestoreAndReturn(start);
@@ -48,6 +52,20 @@ class Routine : SlowWriter {
   template <class Test>
   bool AnySite(Test test) const {
     return std::ranges::any_of(kernel_.sites, [&](const Site& site) { return test(site.access); });
+  }
+
+  // Goes on at `fits` with a tile that a hint holds, unless it may have to leave a witness.
+  void TryHints(Label fits) {
+    LoadHeader(k32, w_, offsetof(abi::LaunchHeader, witnesses));
+    out_.Emit(TestBits(kTest, descriptor_, Imm{abi::kTile}));
+    out_.Emit(Setp(kTest, kEq, w_, kRZ, kAnd, kTest));
+    const Label others = out_.NewLabel();
+    JumpIfAny(!kTest, others);
+    out_.Emit(LoadFrame(k64, last_, frame::kLast));
+    SlowSearch(*this).InHints();
+    out_.Emit(Setp(kBad, kNe, kRZ, kRZ));
+    JumpIfAny(kTest, fits);
+    Bind(others);
   }
 
   void NoteGoodNeighbours() {

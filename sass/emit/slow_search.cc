@@ -1,5 +1,7 @@
 #include "sass/emit/slow_search.h"
 
+#include "sass/abi/tensor_map.h"
+
 namespace cushadow::sass {
 namespace {
 
@@ -18,6 +20,38 @@ void SlowSearch::InMap(Key key) {
   Compare64(kSearching, kGe, w_, x_, kSearching);
   LoadOfReplay(w_, kSnapshot, 0);
   Descend({offsetof(abi::LaunchHeader, map), 0, abi::kMapNodes, Scope::kCached, key});
+}
+
+void SlowSearch::InHints() {
+  const Reg first = x_;
+  const Reg bound = y_;
+  const Reg at = w_;
+  const Reg key = w_.high();
+  const auto load = [&](Width width, uint32_t offset) {
+    out_.Emit(LoadConstant(width, bound, static_cast<int>(layout_.parameter_base + offset), at));
+  };
+  constexpr uint32_t kKeyBytes = sizeof(uint32_t);
+  out_.Emit(LoadFrame(k64, first, frame::kFirst));
+  out_.Emit(Mov(at, kRZ));
+  out_.Emit(ShiftRight(key, first, abi::kHintKeyShift));
+  out_.Emit(MultiplyAdd(key, first.high(), Imm{1 << (32 - abi::kHintKeyShift)}, key));
+  for (uint32_t step = layout_.hints() / 2 * kKeyBytes; step >= kKeyBytes; step /= 2) {
+    load(k32, layout_.hints_offset + step);
+    out_.Emit(Setp(kOther, kGe, key, bound));
+    out_.Emit(Add(at, at, Imm{step}).If(kOther));
+  }
+  out_.Emit(MultiplyAdd(at, at, Imm{sizeof(abi::Bounds) / kKeyBytes}, kRZ));
+  load(k64, layout_.HintBoundsOffset() + offsetof(abi::Bounds, low));
+  // A null base is in no allocation, so any may hold the tile.
+  out_.Emit(TestAny(kOther, address_, address_.high(), kRZ));
+  Compare64(kOther, kLt, address_, bound, kOther);
+  out_.Emit(TestBits(kOther, address_, Imm{TensorMap::kStrideUnit - 1}, kOther));
+  Compare64(kTest, kGe, first, bound, !kOther);
+  load(k64, layout_.HintBoundsOffset() + offsetof(abi::Bounds, high));
+  out_.Emit(Mov(key, Imm{layout_.hint_end}));
+  out_.Emit(MultiplyAddWide(bound, key, Imm{1}, bound, false));
+  Compare64(kTest, kLt, address_, bound, kTest);
+  Compare64(kTest, kLt, last_, bound, kTest);
 }
 
 void SlowSearch::InAnswer(Scope scope) {
@@ -81,8 +115,7 @@ void SlowSearch::Descend(const Tree& tree) {
     out_.Emit(LoadFrame(k64, w_, frame::kFirst));
     Compare64(kTest, kGe, w_, x_, kTest);
   }
-  if (tree.key && tree.key != Key::kBase)
-    out_.Emit(StoreFrame(k64, frame::kFound, entry).If(kTest));
+  if (tree.key) out_.Emit(StoreFrame(k64, frame::kFound, entry).If(kTest));
   Accept(kTest);
   out_.Emit(Logic(kSearching, kA & kB, kSearching, kUnproven));
 }

@@ -19,9 +19,13 @@ class SlowSearch : SlowWriter {
     kRoot,  // The access's first byte is in the frame, and may lie before it.
   };
 
-  // The map as it stood at the launch, unless the host has since reused its nodes. Except for a
-  // tile, an accepted thread leaves its entry's address in the frame.
+  // The map as it stood at the launch, unless the host has since reused its nodes. An accepted
+  // thread leaves its entry's address in the frame.
   void InMap(Key key);
+
+  // For a warp with a tile, whose last byte is in last_. Leaves kTest set where a hint holds
+  // the tile and its tensor map's base. Overwrites w_, x_, y_ and kOther.
+  void InHints();
 
   // The tree of an abi::Answer, whose content is in x_'s upper word.
   void InAnswer(Scope scope);

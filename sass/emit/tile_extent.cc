@@ -33,12 +33,13 @@ class ExtentWriter {
     out_.Emit(Mov(map_, access_.uniform_base));
     out_.Emit(Mov(map_.high(), access_.uniform_base.high()));
     Load(k64, first_, offsetof(TensorMap, base));
-    out_.Emit(StoreFrame(k64, frame::kBase, first_));
-    out_.Emit(Mov(last_, first_));
-    out_.Emit(Mov(last_.high(), first_.high()));
     for (int axis = 0; axis < access_.rank; ++axis) {
+      LoadAxis(axis);
       FindIndices(axis);
       if (axis == 0) {
+        out_.Emit(StoreFrame(k64, frame::kBase, first_));
+        out_.Emit(Mov(last_, first_));
+        out_.Emit(Mov(last_.high(), first_.high()));
         AddElements();
       } else {
         AddStrides(axis);
@@ -53,42 +54,49 @@ class ExtentWriter {
     out_.Emit(LoadGlobal(width, scope_, dest, map_, static_cast<int>(member)).If(touches_));
   }
 
-  void LoadBits(Reg dest, size_t member, int first, int count) {
-    Load(k32, dest, member);
-    out_.Emit(ShiftRight(dest, dest, first));
-    out_.Emit(And(dest, dest, Imm{(1 << count) - 1}));
+  void KeepBits(Reg word, int first, int count) {
+    out_.Emit(ShiftRight(word, word, first));
+    out_.Emit(And(word, word, Imm{(1 << count) - 1}));
   }
 
-  // The first and last index on this axis. A gather of pixels counts as using its whole map.
-  void FindIndices(int axis) {
-    const size_t limit = offsetof(TensorMap, last_indices) + sizeof(uint32_t) * axis;
-    if (access_.gathers || axis < whole_axes_) {
-      out_.Emit(Mov(low_, kRZ));
-      return Load(k32, high_, limit);
-    }
+  // A gather of pixels counts as using its whole map.
+  bool IsWhole(int axis) const { return access_.gathers || axis < whole_axes_; }
+
+  // All at once, so that the warp waits for memory only once.
+  void LoadAxis(int axis) {
     constexpr size_t kSteps = offsetof(TensorMap, steps_and_box);
-    LoadBits(high_, axis == 0 ? kSteps : offsetof(TensorMap, box), axis == 0 ? 24 : 8 * (axis - 1),
-             8);
-    Load(k32, x_, limit);
+    Load(k32, IsWhole(axis) ? high_ : limit_,
+         offsetof(TensorMap, last_indices) + sizeof(uint32_t) * axis);
+    if (!IsWhole(axis)) Load(k32, high_, axis == 0 ? kSteps : offsetof(TensorMap, box));
+    if (axis == 0) return Load(k32, x_, offsetof(TensorMap, format));
+    if (!IsWhole(axis)) Load(k32, step_, kSteps);
+    Load(k32, x_, offsetof(TensorMap, strides) + sizeof(uint32_t) * (axis - 1));
+    Load(k32, x_.high(), offsetof(TensorMap, stride_tops));
+  }
+
+  // The first and last index on this axis.
+  void FindIndices(int axis) {
+    if (IsWhole(axis)) return out_.Emit(Mov(low_, kRZ));
+    KeepBits(high_, axis == 0 ? 24 : 8 * (axis - 1), 8);
     out_.Emit(Mov(low_, UReg{access_.extent.index + axis}));
     out_.Emit(Add(high_, high_, low_));
     out_.Emit(Signed(Setp(test_, kLt, low_, kRZ)));
     out_.Emit(Signed(Setp(touches_, kGe, high_, kRZ, Combine::kAnd, touches_)).If(test_));
     out_.Emit(Select(low_, low_, kRZ, !test_));
-    out_.Emit(Setp(touches_, kLe, low_, x_, Combine::kAnd, touches_));
-    out_.Emit(Setp(test_, kLt, high_, x_));
-    out_.Emit(Select(high_, high_, x_, test_));
+    out_.Emit(Setp(touches_, kLe, low_, limit_, Combine::kAnd, touches_));
+    out_.Emit(Setp(test_, kLt, high_, limit_));
+    out_.Emit(Select(high_, high_, limit_, test_));
     if (axis == 0) return;
     // With a step of n, up to n - 1 indices at the end are passed over.
-    LoadBits(x_, kSteps, 3 * axis, 3);
-    out_.Emit(Subtract(high_, high_, x_));
+    KeepBits(step_, 3 * axis, 3);
+    out_.Emit(Subtract(high_, high_, step_));
     out_.Emit(Signed(Setp(test_, kGt, high_, low_)));
     out_.Emit(Select(high_, high_, low_, test_));
   }
 
   void AddElements() {
     const Reg bytes = x_;
-    LoadBits(bytes, offsetof(TensorMap, format), TensorMap::kTypeShift, 4);
+    KeepBits(bytes, TensorMap::kTypeShift, 4);
     out_.Emit(Setp(test_, kLt, bytes, Imm{TensorMap::kTypes}));
     out_.Emit(Add(bytes, bytes, bytes));
     out_.Emit(ShiftRightBy(bytes, Imm{TensorMap::kTypeSizes}, bytes));
@@ -103,8 +111,7 @@ class ExtentWriter {
   }
 
   void AddStrides(int axis) {
-    Load(k32, x_, offsetof(TensorMap, strides) + sizeof(uint32_t) * (axis - 1));
-    LoadBits(x_.high(), offsetof(TensorMap, stride_tops), 4 * (axis - 1), 4);
+    KeepBits(x_.high(), 4 * (axis - 1), 4);
     for (const auto& [sum, index] : {std::pair(first_, low_), std::pair(last_, high_)}) {
       out_.Emit(MultiplyAddWide(product_, index, x_, kRZ, false));
       out_.Emit(MultiplyAdd(product_.high(), index, x_.high(), product_.high()));
@@ -119,6 +126,8 @@ class ExtentWriter {
   const Pred touches_, test_;
   Assembler& out_;
   const Reg product_, first_, last_, low_, high_, x_, map_;
+  const Reg limit_ = product_;  // These two serve before an axis has its product.
+  const Reg step_ = product_.high();
 };
 
 }  // namespace

@@ -21,8 +21,8 @@ concept Is = std::is_same_v<std::remove_const_t<T>, Plain>;
     return std::tie(__VA_ARGS__);    \
   }
 
-CUSHADOW_MEMBERS(Variant, bare, all_slow, wide, anchored, held, hint_bits, leave_r1, posts_once,
-                 traces)
+CUSHADOW_MEMBERS(Variant, bare, all_slow, wide, anchored, held, hint_bits, tile_hints, leave_r1,
+                 posts_once, traces)
 CUSHADOW_MEMBERS(Parameter, offset, bytes, is_named)
 CUSHADOW_MEMBERS(SourceLine, file, line)
 CUSHADOW_MEMBERS(Lineage, added, subtracted, paths, loaded)

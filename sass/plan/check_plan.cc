@@ -328,12 +328,13 @@ class Planner {
   }
 
   void ReserveHints() {
-    if (plan_.held.ranges.empty()) return;
+    if (plan_.held.ranges.empty() && !(layout_.has_tiles && layout_.variant.tile_hints)) return;
     const std::optional<uint32_t> offset =
         ReserveTable(abi::kHintBytes << layout_.variant.hint_bits);
     if (!offset) return;
     layout_.hints_offset = *offset;
     layout_.hint_bits = layout_.variant.hint_bits;
+    if (plan_.held.ranges.empty()) return;
     layout_.hint_end = std::max(0, std::ranges::min(plan_.held.ranges, {}, &HeldRange::end).end);
     if (plan_.hint_shift)
       layout_.hint_cells_offset =
@@ -418,10 +419,30 @@ class Planner {
                         [&](const Effects& each) { return each.writes[Id(map)]; });
   }
 
+  // Once no register is left, a site shares that of the last one with its operation, since a warp
+  // that loads tiles seldom stores them too. Without any, each of its tiles may take the slow path.
+  std::optional<UReg> LastTensorMapFor(const Site& site, const std::vector<const Site*>& earlier) {
+    constexpr size_t kMost = 12;
+    const auto shared_with = [&](auto is_like) {
+      const auto found = std::find_if(earlier.rbegin(), earlier.rend(), is_like);
+      return found == earlier.rend() ? std::nullopt : (*found)->last_tensor_map;
+    };
+    if (const auto same =
+            shared_with([&](const Site* each) { return HaveOneTensorMap(*each, site); }))
+      return same;
+    if (plan_.last_tensor_maps.size() < kMost) {
+      if (const std::optional<UReg> own = TakeRegister())
+        return plan_.last_tensor_maps.emplace_back(*own);
+    }
+    return shared_with([&](const Site* each) {
+      return each->access.kind == site.access.kind &&
+             each->tensor_map_check == site.tensor_map_check;
+    });
+  }
+
   // One warp issues a loop's tiles in turn, so each cycle of their checks counts. A site nearly
   // always has the same map as the last time.
   void AssignLastTensorMaps() {
-    constexpr size_t kMost = 12;
     const auto until_fence = [&](const Run* run) {
       return plan_.sites[run->first_site].tensor_map_check == TensorMapCheck::kUntilFence;
     };
@@ -434,22 +455,18 @@ class Planner {
     std::ranges::stable_sort(tiles, std::greater(),
                              [&](const Run* run) { return LoopDepth(*run); });
     if (std::ranges::any_of(tiles, until_fence)) plan_.unfenced = TakeRegister();
-    const Site* before = nullptr;
+    std::vector<const Site*> earlier;
     for (Run* run : tiles) {
       Site& site = plan_.sites[run->first_site];
-      std::optional<UReg> last;
-      if (before != nullptr && HaveOneTensorMap(*before, site)) last = before->last_tensor_map;
-      if (!last && plan_.last_tensor_maps.size() < kMost) {
-        last = TakeRegister();
-        if (last) plan_.last_tensor_maps.push_back(*last);
-      }
-      before = &site;
+      const std::optional<UReg> last = LastTensorMapFor(site, earlier);
       if (!last) {
         if (until_fence(run)) run->terms.clear();
         continue;
       }
+      earlier.push_back(&site);
       site.last_tensor_map = last;
       run->terms[0].tiers = {{.last_tensor_map = last}};
+      if (until_fence(run)) run->terms[0].tiers.push_back({.by_any_last = true});
       if (site.RemembersSlices()) run->terms[0].tiers.push_back({.by_slice = true});
       if (!until_fence(run)) run->terms[0].tiers.emplace_back();
     }

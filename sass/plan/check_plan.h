@@ -30,6 +30,7 @@ struct BoundsSource {
   std::optional<RangesPlace> mirror_entry;
   Held held = Held::kNo;
   std::optional<UReg> last_tensor_map;  // For a tile, in place of bounds.
+  bool by_any_last = false;             // Any of those registers may hold its tensor map.
   bool by_slice = false;                // Any of those registers may hold the key of its slice.
 };
 

@@ -370,6 +370,25 @@ KERNEL tile_store_rebased(TensorMap* map, int* base, int times) {
     WaitForStores();
   }
 }
+
+// Has more stores than a twin has registers for, and hides from it that they share a tensor map.
+KERNEL tile_store_unrolled(TensorMap* map, const volatile int* zero, int times) {
+  __shared__ alignas(128) int tile[kTileWords];
+  CountInto(tile);
+  asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map) : "memory");
+#pragma unroll 1
+  for (int i = 0; i < times; ++i) {
+#pragma unroll
+    for (int row = 0; row < 64; row += 4) {
+      asm volatile(
+          "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, %1}], [%2];" ::"l"(
+              map + __shfl_sync(1, *zero, 0)),
+          "r"(row), "r"(SharedAddress(tile))
+          : "memory");
+    }
+    WaitForStores();
+  }
+}
 #endif
 
 KERNEL insist(const int* values) { assert(values[Index()] >= 0); }

@@ -122,3 +122,13 @@ def tensor_map(address, columns, rows, row_step=1):
     out = ctypes.addressof(room) + at
     call("cuTensorMapEncodeTiled", out, 3, 2, address, *sizes, *tile, 0, 0, 0, 0)
     return room.raw[at : at + 128]
+
+
+ALL_MEMORY_COLUMNS = 1 << 15
+ALL_MEMORY_TILE_WORDS = 3 * ALL_MEMORY_COLUMNS + 8
+
+
+def tile_in_all_memory(address):
+    """A tensor map with a null base, as cuBLAS makes them, and an address's column and row."""
+    row, column = divmod(address // 4, ALL_MEMORY_COLUMNS)
+    return bytes(8) + tensor_map(address, ALL_MEMORY_COLUMNS, 1 << 31)[8:], column, row

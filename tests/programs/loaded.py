@@ -3,7 +3,19 @@
 import ctypes
 import sys
 
-from driver import Gpu, array, call, capturing, empty, make, read, tensor_map, zeros
+from driver import (
+    ALL_MEMORY_TILE_WORDS,
+    Gpu,
+    array,
+    call,
+    capturing,
+    empty,
+    make,
+    read,
+    tensor_map,
+    tile_in_all_memory,
+    zeros,
+)
 
 
 def repeat(gpu, *launch, times=6):
@@ -80,6 +92,46 @@ def tensor_map_with_too_many_rows(gpu):
     out = zeros(64)
     gpu.launch("tile_store_elected", 1, 32, tensor_map(out, 8, 1 << 20), array([4]), 200)
     return read(out, 64)
+
+
+def stored_maps(out, count):
+    stored = empty(128 * count)
+    call("cuMemcpyHtoD_v2", stored, tensor_map(out, 8, 4) * count, 128 * count)
+    return stored
+
+
+def tensor_maps_of_an_old_tensor(gpu):
+    out = zeros(32)
+    maps = stored_maps(out, 8)
+    for _ in range(70):
+        zeros(1)
+    repeat(gpu, "tile_store", 1, 1, bytes(128), maps, 0, 0, 8, times=2)
+    return read(out, 32)
+
+
+def tensor_maps_of_the_last_argument(gpu):
+    first, out = zeros(32), zeros(32)
+    maps = [stored_maps(each, 8) for each in (first, out)]
+    for _ in range(70):
+        zeros(1)
+    repeat(gpu, "tile_store", 1, 1, bytes(128), maps[0], 0, 0, 8, times=1)
+    gpu.launch("stripe", 1, 1, out, 1)
+    gpu.launch("tile_store", 1, 1, bytes(128), maps[1], 0, 0, 8)
+    return read(out, 32)
+
+
+def tensor_map_over_all_memory(gpu):
+    out = zeros(ALL_MEMORY_TILE_WORDS)
+    described, column, row = tile_in_all_memory(out)
+    repeat(gpu, "tile_store", 1, 1, described, 0, column, row, 1, times=2)
+    return read(out, 8), read(out + 4 * ALL_MEMORY_TILE_WORDS - 32, 8)
+
+
+def tensor_map_of_many_sites(gpu):
+    out, stored = zeros(8 * 64), empty(128)
+    call("cuMemcpyHtoD_v2", stored, tensor_map(out, 8, 64), 128)
+    gpu.launch("tile_store_unrolled", 1, 1, stored, zeros(1), 10)
+    return read(out, 8 * 64)
 
 
 def seams(gpu):

@@ -10,6 +10,7 @@ import struct
 import sys
 
 from driver import (
+    ALL_MEMORY_TILE_WORDS,
     BUILD,
     Gpu,
     argument_list,
@@ -20,6 +21,7 @@ from driver import (
     make,
     read,
     tensor_map,
+    tile_in_all_memory,
     write,
     zeros,
 )
@@ -586,10 +588,62 @@ def tile_by_the_second_map_of_a_loop(gpu, bug):
     return read(out, 128)
 
 
+def hint_at(gpu, *tensors):
+    """Makes the later launches of tile_store find these tensors among their hints."""
+    for each in tensors * 2:
+        described = write(empty(128), tensor_map(each, 8, 4), "B")
+        gpu.launch("tile_store", 1, 1, bytes(128), described, 0, 0, 1)
+        call("cuCtxSynchronize")
+
+
+@scenario("out-of-bounds", "write", size=508, offset=384, bytes=128)
+def hinted_tile_ends_one_element_late(gpu, bug):
+    out = zeros(128 - bug)
+    hint_at(gpu, out)
+    gpu.launch("tile_store", 1, 1, tensor_map(out, 8, 99), 0, 0, 12, 1)  # CULPRIT
+    return read(out, 127)
+
+
+@scenario("out-of-bounds", "write", size=512, neighbour=True)
+def tile_in_a_hinted_neighbour(gpu, bug):
+    out, other = sorted((zeros(128), zeros(128)))
+    hint_at(gpu, out, other)
+    row = (other - out) // 32 * bug
+    gpu.launch("tile_store", 1, 1, tensor_map(out, 8, 1 << 30), 0, 0, row, 1)  # CULPRIT
+    return read(out, 128)
+
+
+@scenario("use-after-free", "write", size=128)
+def hinted_tile_is_freed(gpu, bug):
+    out, freed = zeros(32), zeros(32)
+    maps = [tensor_map(each, 8, 99) for each in (out, freed)]
+    hint_at(gpu, out, freed)
+    call("cuMemFree_v2", freed)
+    gpu.launch("tile_store", 1, 1, maps[bug], 0, 0, 0, 1)  # CULPRIT
+    return read(out, 32)
+
+
+@scenario("out-of-bounds", "write", size=4 * ALL_MEMORY_TILE_WORDS, offset=16)
+def hinted_tile_of_a_map_over_all_memory(gpu, bug):
+    out = zeros(ALL_MEMORY_TILE_WORDS)
+    hint_at(gpu, out)
+    described, column, row = tile_in_all_memory(out)
+    gpu.launch("tile_store", 1, 1, described, 0, column + 4 * bug, row, 1)  # CULPRIT
+    return read(out, 8)
+
+
 def shifted_map(address, shift):
     """In memory, as a kernel may build it. The driver would refuse such a base."""
     rest = tensor_map(address, 8, 4)[8:]
     return write(empty(128), struct.pack("Q", address + shift) + rest, "B")
+
+
+@scenario("misaligned", "write", size=256)
+def hinted_tile_with_a_misaligned_base(gpu, bug):
+    out = zeros(64)
+    hint_at(gpu, out)
+    gpu.launch("tile_store", 1, 1, bytes(128), shifted_map(out, 16 - 4 * bug), 0, 0, 1)  # CULPRIT
+    return read(out, 64)
 
 
 @scenario("misaligned", "write", size=256)

@@ -63,6 +63,16 @@ def tile_store(bug):
     clear_tile[(1,)](TensorDescriptor.from_tensor(view, [32, 128]))  # CULPRIT
 
 
+@finds("view-out-of-bounds", tensor={"name": "descriptor", "index": [0, 18]}, type="write")
+def hinted_tile_store(bug):
+    storage = ones(32, 128)
+    for _ in range(2):  # This descriptor claims too many rows, so its tile is searched for.
+        clear_tile[(1,)](TensorDescriptor(storage, [999, 128], [128, 1], [32, 128]))
+        torch.cuda.synchronize()
+    view = storage[:, : 18 if bug else 20]
+    clear_tile[(1,)](TensorDescriptor.from_tensor(view, [32, 128]))  # CULPRIT
+
+
 @finds("view-out-of-bounds", tensor={"index": [24]})
 def late_launch(bug):
     x = ones(64)[:24]
