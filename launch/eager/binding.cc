@@ -92,9 +92,12 @@ absl::StatusOr<sass::Variant> Binding::Fill(Kernel& kernel, Context& context,
   const sass::TwinLayout& layout = twin_->layout();
   const abi::Denials denials = shadow::DenialsFor(request.device);
   Searches::Advice advice = kernel.searches().Advise(context.host_page(), layout, denials);
-  // A graph would have to hear of every hint's free.
-  if (repeats_ == Repeats::kYes) advice = {.classes = advice.classes};
-  if (advice.tiles) HintAtLatestArguments(advice);
+  if (repeats_ == Repeats::kYes) {  // A graph would have to hear of every other hint's free.
+    advice = {.classes = advice.classes, .tiles = advice.tiles};
+    if (advice.tiles) advice.hints = tile_hints_;
+  } else if (advice.tiles) {
+    HintAtLatestArguments(advice);
+  }
   shadow::MapView map;
   epoch_ = map.epoch();
   header_.denials = uint32_t{denials} << (abi::kDenialsShift - 32);

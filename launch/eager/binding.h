@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -33,6 +35,11 @@ class Binding {
   // May come first. The map's entries are fetched into the cache while the caller goes on.
   absl::Status Begin(Kernel& kernel, const std::shared_ptr<Context>& context,
                      const LaunchRequest& request);
+
+  // Before Bind, for bounds that repeat: ranges whose free the caller will hear of.
+  void OfferTileHints(std::span<const shadow::Range> ranges) {
+    tile_hints_.insert(tile_hints_.end(), ranges.begin(), ranges.end());
+  }
 
   // Picks the twin that is fastest for these bounds, building it if need be.
   absl::Status Bind(Kernel& kernel, const std::shared_ptr<Context>& context,
@@ -72,6 +79,7 @@ class Binding {
   std::unique_ptr<TracedLaunch> trace_;
   shadow::Epoch epoch_ = 0;
   report::StackId launched_at_ = report::StackId::kNone;
+  std::vector<shadow::Range> tile_hints_;
   Footprint footprint_;
   bool lacks_guard_ = false;
   abi::LaunchHeader header_{};

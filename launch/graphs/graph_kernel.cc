@@ -89,6 +89,7 @@ absl::Status GraphKernel::Prepare(const GraphSetting& setting) {
   captured_ = captured ? *std::move(captured)
                        : CaptureNow(bytes_, twin->variable_roots(), DeviceOf(context_.get()));
   reads_constants_ = twin->has_constants();
+  has_tiles_ = twin->layout().has_tiles;
   needs_twin_ = true;
   if (setting.device_launches && ProcessOptions().deep()) TracedLaunch::NoteInGraph(*twin, Shape());
   for (const CUlaunchAttributeID id :
@@ -101,6 +102,18 @@ absl::Status GraphKernel::Prepare(const GraphSetting& setting) {
       attributes_.push_back(each);
   }
   return absl::OkStatus();
+}
+
+void GraphKernel::Follow(const GraphKernel& before) {
+  if (has_tiles_) hinted_ = before.captured_.pointers;
+}
+
+bool GraphKernel::HintsHold() const {
+  shadow::MapView map;
+  for (size_t i = 0; i < hints_.size(); ++i) {
+    if (!hints_[i].empty() && hinted_[i].Reach(map) != hints_[i]) return false;
+  }
+  return true;
 }
 
 LaunchShape GraphKernel::Shape() const {
@@ -181,6 +194,15 @@ absl::StatusOr<GraphKernel::Bound> GraphKernel::Bind(Binding& binding, Edition e
                ? std::nullopt
                : std::optional(reaches[each - captured_.pointers.begin()]);
   };
+  std::vector<shadow::Range> hints;
+  for (const CapturedPointer& each : hinted_) {
+    shadow::MapView map;
+    hints.push_back(each.Reach(map));
+  }
+  if (has_tiles_) {
+    binding.OfferTileHints(reaches);
+    binding.OfferTileHints(hints);
+  }
   LaunchRequest request{Function(),           nullptr, launch_.sharedMemBytes,
                         launch_.kernelParams, nullptr, captured_.activity,
                         captured_.device};
@@ -189,6 +211,7 @@ absl::StatusOr<GraphKernel::Bound> GraphKernel::Bind(Binding& binding, Edition e
   CUSHADOW_RETURN_IF_ERROR(binding.Bind(*kernel_, context_, request, captured_.recorded_at, find));
   if (measurement != nullptr) binding.Measure(*measurement, request);
   std::shared_ptr<Twin> twin = binding.twin();
+  if (twin->layout().hints() == 0) hints.clear();
   const bool left_out = !kernel_->selected() && TheSelection().otherwise() == Treatment::kSkip;
   const bool bare = (edition == Edition::kQuiet || left_out) && twin->layout().has_checks();
   if (bare) {
@@ -201,7 +224,7 @@ absl::StatusOr<GraphKernel::Bound> GraphKernel::Bind(Binding& binding, Edition e
   past.roots = std::move(values);
   const uint64_t id = TheHistory().Keep(std::move(past), binding.BytesToKeep());
   return Bound{std::move(twin), id, binding.Arguments(*context_, id, stamp_, replay_),
-               std::move(reaches)};
+               std::move(reaches), std::move(hints)};
 }
 
 absl::Status GraphKernel::Install(Apply apply, Edition edition, const Measurement* measurement) {
@@ -218,6 +241,7 @@ absl::Status GraphKernel::Install(Apply apply, Edition edition, const Measuremen
     std::swap(installed.history_id, id);
     installed.twin = std::move(bound.twin);
     reaches_ = std::move(bound.reaches);
+    if (edition == Edition::kOwn) hints_ = std::move(bound.hints);
     measured_ = measurement != nullptr;
     footprint_ = binding.footprint();
     if (FollowsValues() && edition == Edition::kOwn)
@@ -248,6 +272,7 @@ void GraphKernel::NoteWithdrawn(const absl::Status& reason) {
   status_ = reason;
   needs_twin_ = reads_constants_ = false;
   reaches_.clear();
+  hints_.clear();
   for (Installed& each : installed_) each.twin = nullptr;
 }
 
@@ -257,13 +282,15 @@ bool GraphKernel::Outdated() {
     return !std::ranges::equal(captured_.pointers, reaches_, {},
                                [&](const CapturedPointer& each) { return each.Reach(map); });
   };
-  if (!installed() || (std::ranges::none_of(reaches_, &shadow::Range::empty) && !differs()))
-    return false;
+  if (!installed()) return false;
+  if (!HintsHold()) return true;
+  if (std::ranges::none_of(reaches_, &shadow::Range::empty) && !differs()) return false;
   captured_.FollowSuccessors();
   return differs();
 }
 
 bool GraphKernel::IsStillSafe() const {
+  if (!HintsHold()) return false;
   shadow::MapView map;
   return std::ranges::equal(
       captured_.pointers, reaches_, [&](const CapturedPointer& each, shadow::Range then) {

@@ -50,6 +50,11 @@ class GraphKernel {
   const Footprint& footprint() const { return footprint_; }
   std::shared_ptr<const std::string> shared_name() const { return kernel_->shared_name(); }
 
+  // Before InstallTwin. A kernel with tiles takes the arguments of the one before it as hints, since
+  // that one often hands it the pointers for its tensor maps.
+  void Follow(const GraphKernel& before);
+  std::span<const CapturedPointer> hinted() const { return hinted_; }
+
   // Why it is not checked, if it is not.
   const absl::Status& status() const { return status_; }
   void GiveUp(absl::Status reason) { status_ = std::move(reason); }
@@ -106,12 +111,14 @@ class GraphKernel {
     uint64_t history_id = 0;
     void** arguments = nullptr;  // Into its Binding.
     std::vector<shadow::Range> reaches;
+    std::vector<shadow::Range> hints;
   };
 
   const Installed& Of(Edition edition) const { return installed_[static_cast<int>(edition)]; }
   CUfunction Function() const;
   LaunchShape Shape() const;
   absl::Status Prepare(const GraphSetting& setting);
+  bool HintsHold() const;
   CUresult InOwnContext(Apply apply, const CUDA_KERNEL_NODE_PARAMS& launch) const;
   absl::StatusOr<Bound> Bind(Binding& binding, Edition edition, const Measurement* measurement);
   std::optional<Bound> BindTraced(Binding& binding, const Job& job);
@@ -129,9 +136,12 @@ class GraphKernel {
   const StampSlot stamp_ = AllStamps().Take();
   bool needs_twin_ = false;
   bool reads_constants_ = false;
+  bool has_tiles_ = false;
   bool measured_ = false;
   CapturedNode captured_;
   std::vector<shadow::Range> reaches_;  // For each captured pointer.
+  std::vector<CapturedPointer> hinted_;
+  std::vector<shadow::Range> hints_;  // For each of those, if its twin takes them.
   Footprint footprint_;
   // For RunAlone: the attributes that a launch cannot do without, and the twin's parameters.
   std::vector<CUlaunchAttribute> attributes_;

@@ -9,8 +9,8 @@ namespace cushadow::launch {
 GraphMemory::GraphMemory(const GraphParts& parts)
     : seen_changes_(shadow::MapView().graph_changes()) {
   for (const auto& [owner, part] : parts) {
-    for (const auto& kernel : part.kernels) Count(kernel->captured(), 1);
-    for (const auto& [node, transfer] : part.transfers) Count(transfer.captured(), 1);
+    for (const auto& kernel : part.kernels) Count(*kernel, 1);
+    for (const auto& [node, transfer] : part.transfers) Count(transfer.captured().pointers, 1);
   }
 }
 
@@ -21,8 +21,13 @@ void GraphMemory::NoteIfDangling(GraphKernel& kernel) {
   }
 }
 
-void GraphMemory::Count(const CapturedNode& node, int sign) {
-  for (const CapturedPointer& each : node.pointers) {
+void GraphMemory::Count(const GraphKernel& kernel, int sign) {
+  Count(kernel.captured().pointers, sign);
+  Count(kernel.hinted(), sign);
+}
+
+void GraphMemory::Count(std::span<const CapturedPointer> pointers, int sign) {
+  for (const CapturedPointer& each : pointers) {
     int& count = pointers_[each.pointer];
     count += sign;
     if (count == 0) pointers_.erase(each.pointer);
@@ -30,8 +35,8 @@ void GraphMemory::Count(const CapturedNode& node, int sign) {
 }
 
 void GraphMemory::Replace(GraphKernel& old, const GraphKernel& fresh) {
-  Count(fresh.captured(), 1);
-  Count(old.captured(), -1);
+  Count(fresh, 1);
+  Count(old, -1);
   std::erase_if(dangling_, [&](const Dangling& each) { return each.kernel == &old; });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/container/btree_map.h"
@@ -23,7 +24,8 @@ class GraphMemory {
   bool has_dangling() const { return !dangling_.empty(); }
 
  private:
-  void Count(const CapturedNode& node, int sign);
+  void Count(std::span<const CapturedPointer> pointers, int sign);
+  void Count(const GraphKernel& kernel, int sign);
 
   uint64_t seen_changes_;
   absl::btree_map<Address, int> pointers_;

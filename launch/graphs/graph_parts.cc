@@ -94,6 +94,16 @@ bool ShunConstants(GraphKernel& kernel, const GraphParts& parts) {
   return shun;
 }
 
+void LinkKernels(std::span<const CUgraphNode> nodes, GraphParts& parts) {
+  const GraphKernel* before = nullptr;
+  for (CUgraphNode node : nodes) {
+    for (const auto& kernel : parts.at(node).kernels) {
+      if (before != nullptr) kernel->Follow(*before);
+      before = kernel.get();
+    }
+  }
+}
+
 void PutTwinsIn(GraphParts& parts) {
   EachKernel(parts, [&](GraphKernel& kernel) {
     if (!ShunConstants(kernel, parts))

@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -44,6 +45,9 @@ CUresult SetInGraph(const GraphKernel& kernel, const CUDA_KERNEL_NODE_PARAMS& la
 // A twin has its own copy of the constants, which a copy inside the graph would not reach. Returns
 // whether the kernel gives up its twin for that.
 bool ShunConstants(GraphKernel& kernel, const GraphParts& parts);
+
+// Lets each kernel follow the one that was added before it.
+void LinkKernels(std::span<const CUgraphNode> nodes, GraphParts& parts);
 
 void PutTwinsIn(GraphParts& parts);
 // Returns whether there were any twins.

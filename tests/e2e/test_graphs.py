@@ -10,6 +10,7 @@ KINDS = {
     "table_filled_after_capture": "out-of-bounds",
     "table_changed_between_queued_replays": "out-of-bounds",
     "freed_after_updates": "use-after-free",
+    "hint_is_freed": "use-after-free",
     "nested_and_freed": "use-after-free",
     "in_conditional_node": "out-of-bounds",
     "freed_under_conditional_node": "use-after-free",

@@ -4,7 +4,7 @@ import ctypes
 import struct
 import sys
 
-from driver import Gpu, argument_list, array, call, capturing, make, read, write, zeros
+from driver import Gpu, argument_list, array, call, capturing, empty, make, read, tensor_map, write, zeros
 
 
 def node_of(gpu, kernel, *arguments):
@@ -80,6 +80,24 @@ def freed_after_updates(gpu, bug):
     call("cuMemFree_v2", outs[1 + bug])
     call("cuGraphLaunch", executable, 0)  # CULPRIT
     return read(outs[2 - bug], 8)
+
+
+def hint_is_freed(gpu, bug):
+    """The kernel before is handed the tile's tensor, and leaves it alone."""
+    out, spare, graph = zeros(32), zeros(32), ctypes.c_uint64()
+    launch = "tile_store", 1, 1, bytes(128), write(empty(128), tensor_map(out, 8, 4), "B"), 0, 0, 1
+    gpu.launch(*launch)
+    call("cuCtxSynchronize")
+    with capturing(graph) as stream:
+        gpu.launch("fill", 1, 1, out, 0, 0, stream=stream)
+        gpu.launch(*launch, stream=stream)  # RECORDED
+    executable = make("cuGraphInstantiateWithFlags", graph, 0)
+    call("cuGraphLaunch", executable, 0)
+    result = read(out, 32)
+    call("cuMemFree_v2", out if bug else spare)
+    call("cuGraphLaunch", executable, 0)  # CULPRIT
+    call("cuCtxSynchronize")
+    return result
 
 
 def nested_and_freed(gpu, bug):

@@ -120,6 +120,17 @@ def tensor_maps_of_the_last_argument(gpu):
     return read(out, 32)
 
 
+def tensor_maps_in_a_graph(gpu):
+    out, graph = zeros(32), ctypes.c_uint64()
+    launch = "tile_store", 1, 1, bytes(128), stored_maps(out, 8), 0, 0, 8
+    repeat(gpu, *launch, times=1)
+    with capturing(graph) as stream:
+        gpu.launch("stripe", 1, 1, out, 1, stream=stream)
+        gpu.launch(*launch, stream=stream)
+    call("cuGraphLaunch", make("cuGraphInstantiateWithFlags", graph, 0), 0)
+    return read(out, 32)
+
+
 def tensor_map_over_all_memory(gpu):
     out = zeros(ALL_MEMORY_TILE_WORDS)
     described, column, row = tile_in_all_memory(out)
