@@ -50,13 +50,16 @@ std::optional<Range> ReadablePages(Address address) {
   return std::nullopt;
 }
 
+bool ReadFromHost(Address address, std::span<std::byte> into) {
+  const iovec local{into.data(), into.size()};
+  const iovec remote{address.pointer(), into.size()};
+  return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == std::ssize(into);
+}
+
 // The quick way also fails for memory that a device's driver has mapped.
 bool IsSurelyUnreadable(Address address) {
-  char byte = 0;
-  const iovec local{&byte, 1};
-  const iovec remote{address.pointer(), 1};
-  return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) < 0 && errno == EFAULT &&
-         !IsReadableOnHost(address);
+  std::byte byte{};
+  return !ReadFromHost(address, {&byte, 1}) && errno == EFAULT && !IsReadableOnHost(address);
 }
 
 }  // namespace cushadow::shadow

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "absl/container/btree_map.h"
 #include "base/locks.h"
@@ -26,6 +27,10 @@ PageableTensors& AllPageableTensors();
 
 // The driver reserves device addresses in the host's address space, without access rights.
 bool IsReadableOnHost(Address address) CUSHADOW_SLOW;
+
+// Copies without a fault. Returns whether all bytes came, and otherwise may leave a reason in
+// errno.
+bool ReadFromHost(Address address, std::span<std::byte> into) CUSHADOW_SLOW;
 
 // The mapping around a readable address.
 std::optional<Range> ReadablePages(Address address) CUSHADOW_SLOW;

@@ -50,8 +50,8 @@ class GraphKernel {
   const Footprint& footprint() const { return footprint_; }
   std::shared_ptr<const std::string> shared_name() const { return kernel_->shared_name(); }
 
-  // Before InstallTwin. A kernel with tiles takes the arguments of the one before it as hints, since
-  // that one often hands it the pointers for its tensor maps.
+  // Before InstallTwin. A kernel with tiles takes the arguments of the one before it as hints,
+  // since that one often hands it the pointers for its tensor maps.
   void Follow(const GraphKernel& before);
   std::span<const CapturedPointer> hinted() const { return hinted_; }
 

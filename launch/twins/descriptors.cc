@@ -1,8 +1,5 @@
 #include "launch/twins/descriptors.h"
 
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include <array>
 #include <set>
 #include <vector>
@@ -11,6 +8,7 @@
 #include "launch/driver/driver.h"
 #include "launch/twins/parameters.h"
 #include "sass/image/bytes.h"
+#include "shadow/pageable.h"
 
 namespace cushadow::launch {
 namespace {
@@ -34,9 +32,7 @@ struct WordPlace {
 // 0 if it cannot be read.
 uint64_t HostWord(Address address) {
   uint64_t word = 0;
-  const iovec local{&word, sizeof word};
-  const iovec remote{address.pointer(), sizeof word};
-  return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == sizeof word ? word : 0;
+  return shadow::ReadFromHost(address, std::as_writable_bytes(std::span(&word, 1))) ? word : 0;
 }
 
 uint64_t WordOf(CUfunction function, WordPlace place) {

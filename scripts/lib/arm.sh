@@ -1,6 +1,6 @@
 # Builds for aarch64 on an x86-64 Debian, and runs the result under qemu-user. Sourced after deps.sh.
 
-arm=$build/aarch64${quick:+-quick}
+arm=$build/aarch64
 
 # Builds in $arm, and leaves the wheel in $arm/tests/wheel.
 build_arm_wheel() {

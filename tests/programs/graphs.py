@@ -4,7 +4,19 @@ import ctypes
 import struct
 import sys
 
-from driver import Gpu, argument_list, array, call, capturing, empty, make, read, tensor_map, write, zeros
+from driver import (
+    Gpu,
+    argument_list,
+    array,
+    call,
+    capturing,
+    empty,
+    make,
+    read,
+    tensor_map,
+    write,
+    zeros,
+)
 
 
 def node_of(gpu, kernel, *arguments):
