@@ -75,12 +75,14 @@ bool MayWriteThrough(const Twin& twin, std::span<const std::byte> parameters, Ad
          });
 }
 
-// The pointers that a kernel puts into its tensor maps often come from the launch just before.
-void HintAtLatestArguments(Searches::Advice& advice) {
-  const std::vector<std::byte> arguments = TheHistory().LatestArguments();
+// A tensor map's base is often one of the kernel's `own` arguments, or of the launch just before.
+void HintAtArguments(std::span<const std::byte> own, Searches::Advice& advice) {
+  const std::vector<std::byte> latest = TheHistory().LatestArguments();
   std::vector<shadow::Range> ranges;
-  shadow::MapView().EachPointer(
-      arguments, [&](size_t, Address, shadow::Range range) { ranges.push_back(range); });
+  for (const std::span<const std::byte> arguments : {own, std::span(latest)}) {
+    shadow::MapView().EachPointer(arguments, [&](size_t /*at*/, Address /*word*/,
+                                                 shadow::Range range) { ranges.push_back(range); });
+  }
   advice.hints.insert(advice.hints.begin() + static_cast<ptrdiff_t>(advice.noted), ranges.begin(),
                       ranges.end());
 }
@@ -96,7 +98,7 @@ absl::StatusOr<sass::Variant> Binding::Fill(Kernel& kernel, Context& context,
     advice = {.classes = advice.classes, .tiles = advice.tiles};
     if (advice.tiles) advice.hints = tile_hints_;
   } else if (advice.tiles) {
-    HintAtLatestArguments(advice);
+    HintAtArguments(parameters_->original(), advice);
   }
   shadow::MapView map;
   epoch_ = map.epoch();

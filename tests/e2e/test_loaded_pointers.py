@@ -17,6 +17,7 @@ COSTS = {
     "tensor_map_with_too_many_rows": (200, 22),
     "tensor_maps_of_an_old_tensor": (8, 180),
     "tensor_maps_of_the_last_argument": (8, 180),
+    "tensor_map_among_the_arguments": (1, 210),
     "tensor_maps_in_a_graph": (8, 180),
     "tensor_map_over_all_memory": (1, 210),
     "tensor_map_of_many_sites": (160, 13),

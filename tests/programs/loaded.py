@@ -120,6 +120,15 @@ def tensor_maps_of_the_last_argument(gpu):
     return read(out, 32)
 
 
+def tensor_map_among_the_arguments(gpu):
+    maps = [tensor_map(zeros(32), 8, 99), tensor_map(out := zeros(32), 8, 99)]
+    for _ in range(70):
+        zeros(1)
+    for each in maps:
+        repeat(gpu, "tile_store", 1, 1, each, 0, 0, 0, 1, times=1)
+    return read(out, 32)
+
+
 def tensor_maps_in_a_graph(gpu):
     out, graph = zeros(32), ctypes.c_uint64()
     launch = "tile_store", 1, 1, bytes(128), stored_maps(out, 8), 0, 0, 8
