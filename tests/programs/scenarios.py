@@ -207,7 +207,7 @@ def hinted_row_is_freed(gpu, bug):
         gpu.launch("add_rows", 2, 32, table, 21, out)
         call("cuCtxSynchronize")
     call("cuMemFree_v2", rows[20])
-    gpu.launch("add_rows", 2, 32, table, 20 + bug, out)  # CULPRIT
+    gpu.launch("add_rows", 1, 32, table, 20 + bug, out)  # CULPRIT
     return read(out, 64)
 
 
