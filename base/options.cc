@@ -133,17 +133,15 @@ const std::string* FindMalformed(const std::vector<std::string>& filters) {
   return bad == filters.end() ? nullptr : &*bad;
 }
 
-absl::Status Validate(const Options& options) {
+absl::Status CheckEachValue(const Options& options) {
   const std::string* const bad_name = FindMalformed(options.kernel_names);
   const std::string* const bad_filter =
       bad_name != nullptr ? bad_name : FindMalformed(options.excluded_names);
   const std::string& signal =
       SignalNumber(options.list_signal) < 0 ? options.list_signal : options.toggle_signal;
   std::string problem;
-  if (options.mode != "full" && !options.watching() && !options.deep()) {
+  if (options.mode != "full" && options.mode != "deep" && !options.watching()) {
     problem = absl::StrCat("option 'mode' takes full, deep or watch, not ", Quoted(options.mode));
-  } else if (options.nan && options.watching()) {
-    problem = "option 'nan' needs deep mode, not watch mode";
   } else if (options.watch_budget > 100) {
     problem = "option 'watch-budget' takes at most 100";
   } else if (bad_filter != nullptr) {
@@ -153,14 +151,9 @@ absl::Status Validate(const Options& options) {
   } else if (options.leak_check != "no" && options.leak_check != "full") {
     problem =
         absl::StrCat("option 'leak-check' takes no or full, not ", Quoted(options.leak_check));
-  } else if (options.report_only && options.fail_on_unchecked) {
-    problem = "options 'report-only' and 'fail-on-unchecked' contradict each other";
   } else if (SignalNumber(signal) < 0) {
     problem =
         absl::StrCat("a signal is HUP, QUIT, USR1, USR2, RTMIN+N or off, not ", Quoted(signal));
-  } else if (SignalNumber(signal) != 0 &&
-             SignalNumber(options.list_signal) == SignalNumber(signal)) {
-    problem = "options 'list-signal' and 'toggle-signal' name the same signal";
   } else if (options.virtual_devices == 0 || options.virtual_devices > kMaxVirtualDevices) {
     problem =
         absl::StrCat("option 'virtual-devices' takes a number from 1 to ", kMaxVirtualDevices);
@@ -171,6 +164,29 @@ absl::Status Validate(const Options& options) {
     problem = absl::StrCat("option 'redzone' takes at most ", kMaxRedzone, " bytes");
   }
   return problem.empty() ? absl::OkStatus() : absl::InvalidArgumentError(problem);
+}
+
+absl::Status CheckAgreement(const Options& options) {
+  if (options.nan && options.watching())
+    return absl::InvalidArgumentError("option 'nan' needs deep mode, not watch mode");
+  if (options.report_only && options.fail_on_unchecked)
+    return absl::InvalidArgumentError(
+        "options 'report-only' and 'fail-on-unchecked' contradict each other");
+  const int signal = SignalNumber(options.toggle_signal);
+  if (signal != 0 && SignalNumber(options.list_signal) == signal)
+    return absl::InvalidArgumentError(
+        "options 'list-signal' and 'toggle-signal' name the same signal");
+  return absl::OkStatus();
+}
+
+absl::Status Assign(Options& options, std::string_view name, std::string_view value) {
+  CUSHADOW_RETURN_IF_ERROR(Options::CheckName(name));
+  const Row& row = *FindRow(name);
+  const std::string_view expected =
+      std::visit([&](auto field) { return Read(value, options.*field); }, row.field);
+  if (expected.empty()) return CheckEachValue(options);
+  return absl::InvalidArgumentError(absl::StrCat("option '", row.name, "' needs ", expected,
+                                                 value.empty() ? "" : ", not " + Quoted(value)));
 }
 
 // Takes one value from the front of `text`, leaving the ':' after it.
@@ -252,13 +268,8 @@ bool Options::MakePathsAbsolute() {
 }
 
 absl::Status Options::Set(std::string_view name, std::string_view value) {
-  CUSHADOW_RETURN_IF_ERROR(CheckName(name));
-  const Row& row = *FindRow(name);
-  const std::string_view expected =
-      std::visit([&](auto field) { return Read(value, this->*field); }, row.field);
-  if (expected.empty()) return Validate(*this);
-  return absl::InvalidArgumentError(absl::StrCat("option '", row.name, "' needs ", expected,
-                                                 value.empty() ? "" : ", not " + Quoted(value)));
+  CUSHADOW_RETURN_IF_ERROR(Assign(*this, name, value));
+  return CheckAgreement(*this);
 }
 
 absl::Status Options::Parse(std::string_view text) {
@@ -274,9 +285,9 @@ absl::Status Options::Parse(std::string_view text) {
       text.remove_prefix(1);
       CUSHADOW_ASSIGN_OR_RETURN(value, TakeValue(text));
     }
-    CUSHADOW_RETURN_IF_ERROR(Set(name, value));
+    CUSHADOW_RETURN_IF_ERROR(Assign(*this, name, value));
   }
-  return absl::OkStatus();
+  return CheckAgreement(*this);
 }
 
 std::string Options::Serialize() const {

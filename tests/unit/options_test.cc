@@ -44,12 +44,24 @@ TEST(Options, MistakesAreNamed) {
   EXPECT_EQ(error("keep_going:full-stacks=0"), "");
   EXPECT_EQ(error("colour=1"), "unknown option 'colour'");
   EXPECT_EQ(error("redzone=-1"), "option 'redzone' needs a whole number, not '-1'");
+  EXPECT_EQ(error("nan:mode=wach"), "option 'mode' takes full, deep or watch, not 'wach'");
   EXPECT_EQ(error("start-after=nan"),
             "option 'start-after' needs a number that is not negative, not 'nan'");
   EXPECT_EQ(error("kernel-name=fill"),
             "option 'kernel-name' takes kne=MANGLED_NAME, kns=PART or regex=RE, not 'fill'");
   EXPECT_EQ(error("json"), "option 'json' needs a value");
   EXPECT_EQ(error("json='a"), "a quote is not closed");
+}
+
+TEST(Options, ReadBackASignalThatWasTheOthersDefault) {
+  Options options;
+  ASSERT_TRUE(options.Set("list-signal", "USR1").ok());
+  ASSERT_TRUE(options.Set("toggle-signal", "RTMIN+1").ok());
+  Options again;
+  ASSERT_TRUE(again.Parse(options.Serialize()).ok());
+  EXPECT_EQ(again.toggle_signal, "RTMIN+1");
+  EXPECT_EQ(again.list_signal, "USR1");
+  EXPECT_FALSE(Options().Parse("toggle-signal=RTMIN+1").ok());
 }
 
 }  // namespace
