@@ -14,6 +14,7 @@ from driver import (
     read,
     tensor_map,
     tile_in_all_memory,
+    write,
     zeros,
 )
 
@@ -95,9 +96,7 @@ def tensor_map_with_too_many_rows(gpu):
 
 
 def stored_maps(out, count):
-    stored = empty(128 * count)
-    call("cuMemcpyHtoD_v2", stored, tensor_map(out, 8, 4) * count, 128 * count)
-    return stored
+    return write(empty(128 * count), tensor_map(out, 8, 4) * count, "B")
 
 
 def tensor_maps_of_an_old_tensor(gpu):
@@ -148,8 +147,8 @@ def tensor_map_over_all_memory(gpu):
 
 
 def tensor_map_of_many_sites(gpu):
-    out, stored = zeros(8 * 64), empty(128)
-    call("cuMemcpyHtoD_v2", stored, tensor_map(out, 8, 64), 128)
+    out = zeros(8 * 64)
+    stored = write(empty(128), tensor_map(out, 8, 64), "B")
     gpu.launch("tile_store_unrolled", 1, 1, stored, zeros(1), 10)
     return read(out, 8 * 64)
 
