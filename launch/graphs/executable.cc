@@ -91,7 +91,7 @@ CUresult Executable::CopyFrom(CUgraph source, CUgraphNode owner, Call call) {
       shape = GraphShape::Of(source);
       for (CUgraphNode node : shape.nodes) fresh[node].Read(node, Setting(source));
       // Only then can a hint be taken back.
-      if (source == graph && !device_launches_) LinkKernels(shape.nodes, fresh);
+      if (source == graph) LinkKernels(shape.nodes, fresh);
     }
     PutTwinsIn(fresh);
   });

@@ -89,7 +89,7 @@ absl::Status GraphKernel::Prepare(const GraphSetting& setting) {
   captured_ = captured ? *std::move(captured)
                        : CaptureNow(bytes_, twin->variable_roots(), DeviceOf(context_.get()));
   reads_constants_ = twin->has_constants();
-  has_tiles_ = twin->layout().has_tiles;
+  takes_tile_hints_ = twin->layout().has_tiles && !setting.device_launches;
   needs_twin_ = true;
   if (setting.device_launches && ProcessOptions().deep()) TracedLaunch::NoteInGraph(*twin, Shape());
   for (const CUlaunchAttributeID id :
@@ -105,7 +105,7 @@ absl::Status GraphKernel::Prepare(const GraphSetting& setting) {
 }
 
 void GraphKernel::Follow(const GraphKernel& before) {
-  if (has_tiles_) hinted_ = before.captured_.pointers;
+  if (takes_tile_hints_) hinted_ = before.captured_.pointers;
 }
 
 bool GraphKernel::HintsHold() const {
@@ -199,7 +199,7 @@ absl::StatusOr<GraphKernel::Bound> GraphKernel::Bind(Binding& binding, Edition e
     shadow::MapView map;
     hints.push_back(each.Reach(map));
   }
-  if (has_tiles_) {
+  if (takes_tile_hints_) {
     binding.OfferTileHints(reaches);
     binding.OfferTileHints(hints);
   }

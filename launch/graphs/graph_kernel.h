@@ -136,7 +136,7 @@ class GraphKernel {
   const StampSlot stamp_ = AllStamps().Take();
   bool needs_twin_ = false;
   bool reads_constants_ = false;
-  bool has_tiles_ = false;
+  bool takes_tile_hints_ = false;  // Only where a host comes before each replay.
   bool measured_ = false;
   CapturedNode captured_;
   std::vector<shadow::Range> reaches_;  // For each captured pointer.

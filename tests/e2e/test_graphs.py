@@ -35,6 +35,12 @@ def test_graph_that_the_device_may_launch_is_checked(run):
     assert source_line(finding["stack"], SCRIPT).endswith("# RECORDED")
 
 
+def test_freed_tile_is_found_in_a_graph_that_the_device_may_launch(fake):
+    assert fake.checked(PYTHON, SCRIPT, "tile_freed_for_the_device", "fixed").status == 0
+    finding = fake.checked(PYTHON, SCRIPT, "tile_freed_for_the_device", "bug").finding
+    assert (finding["kind"], finding["allocation"]["size"]) == ("use-after-free", 128)
+
+
 @pytest.mark.parametrize("name", [*KINDS, "for_the_device"])
 def test_fix_is_silent_and_exact(run, name):
     native = run.native(PYTHON, SCRIPT, name, "fixed")

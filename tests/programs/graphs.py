@@ -187,5 +187,19 @@ def for_the_device(gpu, bug):
     return read(row, 3)
 
 
+def tile_freed_for_the_device(gpu, bug):
+    """The tensor map claims too much, so its tile has only hints and the host to go by."""
+    out, spare, graph = zeros(32), zeros(32), ctypes.c_uint64()
+    launch = "tile_store", 1, 1, tensor_map(out, 8, 99), 0, 0, 0, 1
+    gpu.launch(*launch)
+    call("cuCtxSynchronize")
+    with capturing(graph) as stream:
+        gpu.launch(*launch, stream=stream)
+    executable = make("cuGraphInstantiateWithFlags", graph, 4)
+    call("cuMemFree_v2", out if bug else spare)
+    call("cuGraphLaunch", executable, 0)
+    call("cuCtxSynchronize")
+
+
 if __name__ == "__main__":
     print(globals()[sys.argv[1]](Gpu(), int(sys.argv[2] == "bug")))
